@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "tensorkeg/limits.hpp"
+#include "tensorkeg/value.hpp"
+
+namespace keg {
+
+/// Told how many of a call's tensor bytes are done. It runs on the calling thread only. `total` can grow when
+/// the work needs a second pass.
+using ProgressCallback = std::function<void(std::uint64_t done, std::uint64_t total)>;
+
+/// Asked every few megabytes, on the calling thread only. Returning true ends the call with kCancelled.
+using CancelCallback = std::function<bool()>;
+
+enum class Compression {
+  kNone,
+  kAuto,  ///< For each chunk, the float codec, zstd or nothing.
+  kZstd,  ///< Slower, and general.
+};
+
+struct ReadOptions {
+  /// A format's name. Empty: recognise it by content.
+  std::string format{};
+  /// Check the checksums of the tensor data that is read. Headers are checked in any case.
+  bool verify = true;
+  /// Give views of a private mapping of the file instead of copies. Writing to them does not change the file.
+  /// A tensor that cannot be mapped (compressed, not aligned, not in a file) is copied. The file may be saved
+  /// over or deleted meanwhile, but not changed in place.
+  bool mmap = false;
+  /// What a delta was made against: a tree in memory, or `open(base).tree()`.
+  Value base{};
+  /// The most threads to use. 0: as many as help.
+  int threads = 0;
+  Limits limits{};
+  ProgressCallback progress{};
+  CancelCallback cancelled{};
+};
+
+struct WriteOptions {
+  /// A format's name. Empty: by the path's extension, and otherwise "keg".
+  std::string format{};
+  /// Null, or a map with string keys, stored beside the tree.
+  Value metadata{};
+  Compression compression = Compression::kNone;
+  /// Store only what differs from this: a tree in memory, or `open(base).tree()`.
+  Value base{};
+  /// False leaves checksums out where the format lets them be absent. A .keg file always has them.
+  bool checksum = true;
+  /// Sync the file and its folder before returning, so that the save survives a power cut.
+  bool durable = true;
+  /// Write a temporary file and rename it. False writes the path itself, for mounts that cannot rename: a
+  /// failure then loses the old file.
+  bool atomic = true;
+  /// Leave out what the format cannot hold, instead of failing.
+  bool drop_unsupported = false;
+  /// The most threads to use. 0: as many as help. The bytes written do not depend on it.
+  int threads = 0;
+  /// The most memory for buffers. Less than 12 MiB counts as 12 MiB.
+  std::uint64_t memory_budget = std::uint64_t{48} << 20;
+  Limits limits{};
+  ProgressCallback progress{};
+  CancelCallback cancelled{};
+};
+
+}  // namespace keg

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tensorkeg/dtype.hpp"
+
+namespace keg {
+
+/// The type whose id is `number`, if there is one. An opaque type comes back with one byte.
+std::optional<DType> dtype_from_number(std::uint64_t number);
+
+/// DLPack's description of a scalar type.
+struct DlType {
+  std::uint8_t code;
+  std::uint8_t bits;
+};
+std::optional<DlType> to_dl_type(DType dtype);
+std::optional<DType> from_dl_type(DlType type);
+
+}  // namespace keg

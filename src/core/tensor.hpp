@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+
+#include "tensorkeg/tensor.hpp"
+
+namespace keg {
+
+namespace engine {
+struct Blob;
+}
+
+inline constexpr std::size_t kMaxRank = 64;
+
+/// The dense size of a tensor. Empty if the shape is not possible: a negative size, too many dimensions, 2^62
+/// bytes or more, or rows that are not whole quantised blocks.
+std::optional<std::uint64_t> dense_size(DType dtype, const Shape& shape);
+
+/// Row-major strides. A size of 0 counts as 1.
+Shape dense_strides(const Shape& shape);
+
+struct Tensor::Impl {
+  DType dtype{};
+  Shape shape{};
+  Shape strides{};  // empty when row-major with no gaps
+  bool big_endian = false;
+  bool writable = false;
+  Device device{};
+  std::uint64_t byte_size = 0;
+
+  // In memory...
+  std::byte* data = nullptr;
+  std::shared_ptr<const void> owner{};
+  // ...or lazy, with its first element `offset` bytes into a blob.
+  std::shared_ptr<engine::Blob> blob{};
+  std::uint64_t offset = 0;
+
+  std::shared_ptr<const Attributes> attributes{};  // null for the defaults
+
+  static const Impl& of(const Tensor& tensor) { return *tensor.impl_; }
+  /// Checks the shape and strides, and sets `byte_size`. Throws kInvalidArgument.
+  static Tensor make(Impl impl);
+};
+
+/// "f32 [2, 3]"
+std::string describe(const Tensor& tensor);
+
+/// A hash and an equality under which tied tensors are one key.
+struct Tied {
+  std::size_t operator()(const Tensor& tensor) const noexcept;
+  bool operator()(const Tensor& a, const Tensor& b) const noexcept { return a.is_tied_to(b); }
+};
+
+}  // namespace keg

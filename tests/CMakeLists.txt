@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+
+# Tests are not optimised, which halves their build time. The library under them is.
+add_compile_options(-O0)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC tensorkeg ${TENSORKEG_DEPENDENCIES} GTest::gtest)
+set_source_files_properties(support/files.cpp PROPERTIES
+  COMPILE_DEFINITIONS GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+
+# One program for each folder of *_test.cpp files: tests/formats/keg/ becomes formats_keg_test.
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+foreach(test IN LISTS tests)
+  get_filename_component(folder ${test} DIRECTORY)
+  string(REPLACE / _ program ${folder}_test)
+  if(NOT TARGET ${program})
+    add_executable(${program})
+    target_link_libraries(${program} PRIVATE test_support GTest::gtest_main)
+    add_test(NAME ${program} COMMAND ${program} --gtest_brief=1)
+  endif()
+  target_sources(${program} PRIVATE ${test})
+endforeach()
