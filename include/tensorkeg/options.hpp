@@ -59,7 +59,7 @@ struct WriteOptions {
   bool drop_unsupported = false;
   /// The most threads to use. 0: as many as help. The bytes written do not depend on it.
   int threads = 0;
-  /// The most memory for buffers. Less than 12 MiB counts as 12 MiB.
+  /// The most memory for buffers. Less than 16 MiB counts as 16 MiB.
   std::uint64_t memory_budget = std::uint64_t{48} << 20;
   Limits limits{};
   ProgressCallback progress{};

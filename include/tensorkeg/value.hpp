@@ -173,6 +173,9 @@ struct Entry {
 struct Record {
   std::string type;
   Value value;
+  /// Null, or plain data that the object carries beside its contents, such as a state dict's `_metadata`. No
+  /// path leads into it, so it cannot be saved if it holds a tensor.
+  Value extra{};
 };
 
 /// "null", "bool", "integer", "float", "string", "bytes", "tensor", "list", "tuple", "map" or "record".

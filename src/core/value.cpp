@@ -197,7 +197,8 @@ bool operator==(const Value& a, const Value& b) {
         return x.key == y.key && x.value == y.value;
       });
     case Kind::kRecord:
-      return a.as_record().type == b.as_record().type && a.as_record().value == b.as_record().value;
+      return a.as_record().type == b.as_record().type && a.as_record().value == b.as_record().value &&
+             a.as_record().extra == b.as_record().extra;
   }
   return false;
 }

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorkeg/error.hpp"
+#include "tensorkeg/io.hpp"
+#include "tensorkeg/options.hpp"
+#include "tensorkeg/value.hpp"
+
+namespace keg {
+
+/// Writes a tree. A path holds all of the old file or all of the new one, whenever the save is stopped.
+///
+/// Ownership: nothing is kept after the call. Lazy tensors are streamed from their files, so
+///            `save(out, open(in).tree())` converts in bounded memory.
+/// Threads:   the tensors must not be written to during the call.
+/// Throws:    Error. What the format cannot hold is refused, with kUnsupported, before the output is touched.
+void save(const Output& output, const Value& tree, const WriteOptions& options = {});
+
+/// Reads a whole tree, in any format, into new memory.
+///
+/// Ownership: each tensor keeps its own bytes alive, and is aligned to 64 bytes unless it is mapped.
+/// Throws:    Error, with kCorrupt or kTruncated if the input is damaged.
+[[nodiscard]] Value load(const Input& input, const ReadOptions& options = {});
+
+/// Fills the tensors of `destination` from the input: see `read_into`. To apply a delta in place, pass the
+/// same tree as `options.base`.
+void load_into(const Input& input, const Value& destination, const ReadOptions& options = {});
+
+/// Returns `tree` with each lazy tensor, or slice of one, read. One call for many tensors is faster than a
+/// call for each. The options `format`, `base` and `limits` are those that the archive was opened with.
+[[nodiscard]] Value read(Value tree, const ReadOptions& options = {});
+
+/// Fills each tensor of `destination` from the tensor of `source` that has its path, or failing that its
+/// joined name. All else in both trees is left alone. Of tied destinations, the last is the one filled.
+///
+/// Throws: Error. kNotFound, kMismatch (shape or dtype) and any fault in a delta that is applied in place come
+///         before anything is written. After other damage, the destinations hold a mix of old and new bytes.
+void read_into(const Value& source, const Value& destination, const ReadOptions& options = {});
+
+/// What `Archive::verify` found whole.
+struct Verified {
+  std::uint64_t tensors = 0;  ///< Tied tensors count once.
+  std::uint64_t bytes = 0;
+  /// The tensors that have no checksum, so that they could be read but not checked.
+  std::uint64_t unchecked_tensors = 0;
+};
+
+/// An open input, whose tensors are read when asked for.
+///
+/// Ownership: copies share the open input, and so do lazy tensors. It closes when the last is gone.
+/// Lifetime:  whatever is handed out by value stays valid without the Archive. The file may be saved over or
+///            deleted meanwhile.
+/// Threads:   any number of threads may use one Archive.
+/// Throws:    Error, with kNotFound for a missing path and kCorrupt for a failed checksum. After either, the
+///            other tensors can still be read.
+class Archive {
+ public:
+  /// One of `format_names()`.
+  [[nodiscard]] std::string_view format() const;
+  /// Null, or a map with string keys.
+  [[nodiscard]] const Value& metadata() const;
+  /// The whole tree, with lazy tensors.
+  [[nodiscard]] const Value& tree() const&;
+  [[nodiscard]] Value tree() const&&;
+  /// Part of the tree, with lazy tensors. In a .keg file this parses nothing else.
+  [[nodiscard]] Value at(const Path& path) const;
+  [[nodiscard]] bool contains(const Path& path) const;
+
+  /// One tensor, or a slice of it, in new memory. Only the chunks that it touches are read and checked.
+  [[nodiscard]] Tensor read(const Path& path, const std::vector<Slice>& slices = {}) const;
+  /// The same, into the caller's memory, whose shape and dtype are checked first.
+  void read_into(const Path& path, const Tensor& destination, const std::vector<Slice>& slices = {}) const;
+  /// One tensor, checked but not copied: see `ReadOptions::mmap`.
+  [[nodiscard]] Tensor map(const Path& path) const;
+
+  /// Reads and checks the tensors under `path`, keeping none. For the root it checks all other bytes too.
+  /// A delta is checked against its base only if one was given.
+  Verified verify(const Path& path = {}) const;
+
+  struct Impl;
+
+ private:
+  explicit Archive(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// Recognises the input's format and reads its header. `options` hold for each later read through it.
+[[nodiscard]] Archive open(const Input& input, const ReadOptions& options = {});
+
+/// How a lazy tensor is stored. A slice or view gives the figures of the whole that it is part of.
+struct Storage {
+  std::uint64_t stored_bytes = 0;
+  /// The codecs of its chunks, such as "raw" and "zstd", each named once.
+  std::vector<std::string> codecs{};
+  bool has_checksum = false;
+  bool needs_base = false;
+};
+
+/// Throws kInvalidArgument if the tensor is not lazy.
+[[nodiscard]] Storage storage_of(const Tensor& tensor);
+
+/// The names that the `format` options take.
+[[nodiscard]] std::vector<std::string_view> format_names();
+
+}  // namespace keg

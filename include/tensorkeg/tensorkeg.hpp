@@ -1,0 +1,5 @@
+#pragma once
+
+// Saving and loading. The other parts of the library each have a header of their own.
+#include "tensorkeg/archive.hpp"
+#include "tensorkeg/writer.hpp"

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "tensorkeg/options.hpp"
+
+namespace keg::engine {
+
+/// The threads, progress and cancellation of one call. It refers to the options, which must outlive it.
+class Control {
+ public:
+  template <class Options>
+  explicit Control(const Options& options)
+      : Control(options.threads, &options.progress, &options.cancelled) {}
+  /// Work on the calling thread alone, with no callbacks.
+  Control() : Control(1, nullptr, nullptr) {}
+
+  /// How many threads to use for `tasks`, when at most `most` help. Work that mostly waits gets `most`
+  /// however few the cores are.
+  [[nodiscard]] int threads(std::size_t tasks, int most, bool waits = false) const;
+
+  void expect(std::uint64_t bytes) { total_ += bytes; }
+  /// Any thread may call this.
+  void advance(std::uint64_t bytes) { done_.fetch_add(bytes, std::memory_order_relaxed); }
+
+  /// Runs tasks 0 to `count` - 1, each started after those before it, and calls the callbacks meanwhile.
+  /// `work` gets the task, and a number below `threads` that no other running task has. Throws what the
+  /// lowest failed task threw, once all have stopped.
+  void run(std::size_t count, int threads, const std::function<void(std::size_t, int)>& work);
+
+ private:
+  Control(int threads, const ProgressCallback* progress, const CancelCallback* cancelled);
+  void report();
+
+  int threads_;
+  const ProgressCallback* progress_;
+  const CancelCallback* cancelled_;
+  std::uint64_t total_ = 0;
+  std::uint64_t reported_ = 0;
+  std::atomic<std::uint64_t> done_{0};
+};
+
+}  // namespace keg::engine

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/blob.hpp"
+#include "engine/control.hpp"
+
+namespace keg::engine {
+
+/// Some of a tensor's bytes, counted in its dense, row-major, little-endian form.
+struct Range {
+  const Tensor* tensor;  ///< One that `streamable` returned.
+  std::uint64_t position;
+  std::uint64_t size;
+  std::byte* to;  ///< Null: check the bytes and keep none.
+};
+
+/// Whether any range of the tensor can be read cheaply.
+bool is_streamable(const Tensor& tensor);
+/// The tensor, or an equal one of which that is true.
+Tensor streamable(const Tensor& tensor);
+
+/// Reads, checks and decodes ranges of tensors that are lazy or in CPU memory. Every read comes down to this.
+void read_ranges(std::span<const Range> ranges, bool verify, Control& control);
+/// The same for one range, checked, on the calling thread.
+void read_range(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out);
+
+/// Tensors of one dtype and shape. `from` may be lazy, and either may have any strides.
+struct Copy {
+  Tensor from;
+  Tensor to;
+};
+
+/// No two destinations may overlap. One may be the base of its own delta, and then every source is checked
+/// before anything is written.
+void copy(std::span<const Copy> copies, bool verify, Control& control);
+
+/// Replaces each lazy tensor with one in memory, mapped if `map` and possible. Tied tensors stay tied.
+void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& control);
+
+/// Checks all of the blobs that these lazy tensors are views of.
+void verify(std::span<const Tensor> tensors, Control& control);
+
+}  // namespace keg::engine

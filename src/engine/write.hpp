@@ -1,0 +1,19 @@
+#pragma once
+
+#include "engine/control.hpp"
+#include "engine/layout.hpp"
+#include "io/target.hpp"
+#include "tensorkeg/options.hpp"
+
+namespace keg::engine {
+
+/// Writes a layout that is the whole output, in parallel and within the memory budget.
+void write(Layout& layout, io::Target& target, const WriteOptions& options);
+
+/// Writes a layout that is one part of an output.
+void write_part(Layout& layout, io::Target& target, const WriteOptions& options, Control& control);
+
+/// Computes the checksums and seals the layout, writing nothing.
+void seal(Layout& layout, const WriteOptions& options, Control& control);
+
+}  // namespace keg::engine

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/text.hpp"
+#include "tensorkeg/io.hpp"
+
+namespace keg::io {
+
+class Buffer;
+
+/// All of a reader's bytes, in memory that `owner` keeps alive.
+struct Mapping {
+  std::byte* data = nullptr;
+  std::shared_ptr<const void> owner{};
+  bool writable = false;
+};
+
+/// The device and inode of a file.
+using FileId = std::pair<std::uint64_t, std::uint64_t>;
+
+/// Bytes that can be read at any offset, by any number of threads.
+class Reader {
+ public:
+  /// The best way to read a lot.
+  enum class Access {
+    kPieces,    ///< Small reads are cheap.
+    kUncached,  ///< Several `read_uncached` at once.
+    kLarge,     ///< Each request is slow, whatever its size.
+  };
+
+  Reader(std::string name, std::uint64_t size) : name_(std::move(name)), size_(size) {}
+  virtual ~Reader() = default;
+
+  /// The path as it was given, or what stands for one. Not yet fit for a message.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+
+  /// Throws kTruncated, with the expected and the actual size, unless the range lies in the input.
+  void expect(std::uint64_t offset, std::uint64_t size, std::string_view what = "the data") const;
+  /// Both check the range first.
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+  [[nodiscard]] std::vector<std::byte> read(std::uint64_t offset, std::uint64_t size) const;
+
+  /// Throws an Error whose message starts with the name.
+  template <class... Args>
+  [[noreturn]] void fail(Code code, fmt::format_string<Args...> format, Args&&... args) const {
+    fail_with(code, format, fmt::make_format_args(args...));
+  }
+
+  /// The bytes, if they are in memory already.
+  [[nodiscard]] virtual const std::byte* memory() const { return nullptr; }
+  /// A private mapping of a range, with `data` at its start. Null if there can be none.
+  [[nodiscard]] virtual Mapping map(std::uint64_t /*offset*/, std::uint64_t /*size*/) const { return {}; }
+  /// Set if `name()` is the path of a file.
+  [[nodiscard]] virtual std::optional<FileId> file_id() const { return {}; }
+  [[nodiscard]] virtual Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {
+    return Access::kPieces;
+  }
+  /// Reads a range into `buffer`, past the page cache. Null if `read` should be used after all.
+  [[nodiscard]] virtual const std::byte* read_uncached(std::uint64_t /*offset*/, std::uint64_t /*size*/,
+                                                       Buffer& /*buffer*/) const {
+    return nullptr;
+  }
+
+ private:
+  /// The range is not empty, and lies in the input.
+  virtual void fill(std::uint64_t offset, std::span<std::byte> out) const = 0;
+  [[noreturn]] void fail_with(Code code, fmt::string_view format, fmt::format_args args) const;
+
+  std::string name_;
+  std::uint64_t size_;
+};
+
+using ReaderPtr = std::shared_ptr<const Reader>;
+
+ReaderPtr memory_reader(std::string name, Mapping bytes, std::uint64_t size);
+ReaderPtr source_reader(std::string name, std::shared_ptr<Source> source);
+
+/// Bytes that can only be made all at once, as by inflating. They are made when first read, and dropped once
+/// as many as they number have been read.
+ReaderPtr deferred_reader(std::string name, std::uint64_t size, std::function<void(std::span<std::byte>)> make);
+
+}  // namespace keg::io

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "tensorkeg/io.hpp"
+
+namespace keg::io {
+
+/// Where a save goes. Destroying one before `commit` abandons it.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  /// Whether threads may write at once, at any offset. If not, each write starts where the last ended.
+  [[nodiscard]] virtual bool is_seekable() const { return false; }
+  /// Says that the output will be exactly this long. May return memory to fill in place of all writes.
+  virtual std::span<std::byte> reserve(std::uint64_t /*size*/) { return {}; }
+  /// Fastest when `bytes` has the same place in a page as `offset`.
+  virtual void write(std::uint64_t offset, std::span<const std::byte> bytes) = 0;
+  virtual void commit() {}
+};
+
+/// A file that replaces `path` on commit, or with `atomic` off, is written at it front to back.
+std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable);
+std::unique_ptr<Target> descriptor_target(int fd, std::string name);
+std::unique_ptr<Target> stream_target(std::ostream& stream, std::string name);
+std::unique_ptr<Target> buffer_target(std::vector<std::byte>& buffer);
+std::unique_ptr<Target> sink_target(Sink& sink);
+
+}  // namespace keg::io
