@@ -1,10 +1,91 @@
 #include "codec/chunk.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
 
+#include "codec/floats.hpp"
 #include "codec/zstd.hpp"
 
 namespace keg::codec {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+
+// Below these sizes a codec's headers eat what it could save.
+constexpr std::size_t kMinFloatBytes = 32;
+constexpr std::size_t kMinZstdBytes = 256;
+constexpr std::size_t kZstdSampleBytes = 8192;
+constexpr int kFastLevel = 1;
+constexpr int kDefaultLevel = 3;
+
+bool is_float(DType dtype) {
+  return dtype.family() == DType::Family::kFloat || dtype.family() == DType::Family::kComplex;
+}
+
+Layout layout_of(DType dtype, std::size_t size) {
+  const std::size_t width = dtype.family() == DType::Family::kQuantised ? 1 : dtype.alignment();
+  if (width > kMaxValueBytes || size % width != 0) return {};
+  return {static_cast<int>(width), dtype == DType::kBF16 || dtype == DType::kF32 || dtype == DType::kC64};
+}
+
+// Tries codecs in turn, and keeps the smallest result in `out`.
+class Contest {
+ public:
+  Contest(Bytes chunk, DType dtype, std::span<std::byte> out)
+      : chunk_(chunk), dtype_(dtype), out_(out), best_{Id::kRaw, chunk.size()} {}
+
+  [[nodiscard]] std::size_t best_size() const { return best_.size; }
+
+  void try_floats(Bytes base) {
+    if (chunk_.size() < kMinFloatBytes) return;
+    const Layout layout = layout_of(dtype_, chunk_.size());
+    keep(base.empty() ? Id::kFloat : Id::kXor, float_encode(chosen_kernels(), chunk_, base, layout, room()));
+  }
+
+  void try_zstd(int level) { keep(Id::kZstd, zstd_encode(chunk_, level, room())); }
+
+  // zstd is ten times slower than the float codec, so a sample must show that it saves a tenth more. Floats
+  // are not even sampled unless they shrank so far that they must be a mask or a pattern.
+  [[nodiscard]] bool zstd_looks_better() const {
+    if (best_.size < kMinZstdBytes || (is_float(dtype_) && best_.size > chunk_.size() / 4)) return false;
+    if (chunk_.size() <= 2 * kZstdSampleBytes) return true;
+    const Bytes sample = chunk_.subspan((chunk_.size() - kZstdSampleBytes) / 2, kZstdSampleBytes);
+    const std::size_t goal = best_.size * kZstdSampleBytes / chunk_.size() * 9 / 10;
+    const auto size = zstd_encode(sample, kFastLevel, spare());
+    return size && *size < goal;
+  }
+
+  Encoded finish() {
+    if (best_.id == Id::kRaw) std::ranges::copy(chunk_, out_.begin());
+    return best_;
+  }
+
+ private:
+  static std::span<std::byte> spare() {
+    thread_local const auto bytes = std::make_unique_for_overwrite<std::array<std::byte, kChunkBytes>>();
+    return *bytes;
+  }
+
+  // Where the next codec writes. It has to beat the best so far to fit.
+  [[nodiscard]] std::span<std::byte> room() const {
+    return (best_.id == Id::kRaw ? out_ : spare()).first(best_.size - 1);
+  }
+
+  void keep(Id id, std::optional<std::size_t> size) {
+    if (!size) return;
+    if (best_.id != Id::kRaw) std::memcpy(out_.data(), spare().data(), *size);
+    best_ = {id, *size};
+  }
+
+  Bytes chunk_;
+  DType dtype_;
+  std::span<std::byte> out_;
+  Encoded best_;
+};
+
+}  // namespace
 
 std::string_view name(Id id) {
   switch (id) {
@@ -12,24 +93,36 @@ std::string_view name(Id id) {
       return "raw";
     case Id::kZstd:
       return "zstd";
+    case Id::kFloat:
+      return "float";
     case Id::kSame:
       return "same";
+    case Id::kXor:
+      return "xor";
     default:
       return {};
   }
 }
 
-Encoded encode(std::span<const std::byte> chunk, DType /*dtype*/, Compression compression,
-               std::span<const std::byte> base, std::span<std::byte> out) {
-  if (!base.empty() && std::ranges::equal(chunk, base)) return {Id::kSame, 0};
-  if (compression != Compression::kNone && !chunk.empty()) {
-    if (const auto size = zstd_encode(chunk, 3, out.first(chunk.size() - 1))) return {Id::kZstd, *size};
+Encoded encode(Bytes chunk, DType dtype, Compression compression, Bytes base, std::span<std::byte> out) {
+  if (chunk.empty()) return {Id::kRaw, 0};
+  Contest contest(chunk, dtype, out);
+  if (!base.empty()) {
+    if (std::memcmp(chunk.data(), base.data(), chunk.size()) == 0) return {Id::kSame, 0};
+    contest.try_floats(base);
+    // Coding the chunk alone takes as long again, and has little to win against a delta this small.
+    if (contest.best_size() <= chunk.size() / 16) return contest.finish();
   }
-  std::ranges::copy(chunk, out.begin());
-  return {Id::kRaw, chunk.size()};
+  if (compression == Compression::kZstd) {
+    contest.try_zstd(kDefaultLevel);
+  } else if (compression == Compression::kAuto || !base.empty()) {
+    contest.try_floats({});
+    if (contest.zstd_looks_better()) contest.try_zstd(kFastLevel);
+  }
+  return contest.finish();
 }
 
-bool decode(Id id, std::span<const std::byte> stored, DType /*dtype*/, std::span<std::byte> chunk) {
+bool decode(Id id, Bytes stored, DType /*dtype*/, std::span<std::byte> chunk) {
   switch (id) {
     case Id::kRaw:
       if (stored.size() != chunk.size()) return false;
@@ -37,6 +130,9 @@ bool decode(Id id, std::span<const std::byte> stored, DType /*dtype*/, std::span
       return true;
     case Id::kZstd:
       return zstd_decode(stored, chunk);
+    case Id::kFloat:
+    case Id::kXor:
+      return float_decode(chosen_kernels(), stored, id == Id::kXor, chunk);
     case Id::kSame:
       return stored.empty();
     default:

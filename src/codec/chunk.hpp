@@ -20,6 +20,7 @@ enum class Id : std::uint8_t {
   kZstd = 1,
   kFloat = 2,
   kSame = 16,  ///< No stored bytes: the chunk equals its base.
+  kXor = 17,   ///< The float codec, over the XOR of the chunk and its base.
 };
 
 /// Whether a chunk stored in this way is a change to the same chunk of a base.

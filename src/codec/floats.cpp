@@ -1,0 +1,274 @@
+#include "codec/floats.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+
+#include "codec/plan.hpp"
+#include "codec/plane.hpp"
+
+namespace keg::codec {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "bit arrays are read as words");
+
+// How a block tells which of its values are 0.
+enum Mode : Byte {
+  kDense = 0,   // It does not.
+  kMasked = 1,  // By a bit for each value.
+  kSigned = 2,  // The same, with the signs stored apart so that -0.0 counts: pruning leaves many.
+  kSparse = 3,  // By the gaps between the others.
+};
+
+// In the chunk's first byte, beside the width.
+constexpr std::size_t kExponentFlag = 0x10;
+// A gap of this size is not followed by a value.
+constexpr Byte kLongGap = 255;
+// The format's bound on the values of a sparse block: they fit in one plane's buffer.
+constexpr std::size_t kMaxSparseValues = kBlockValues / kMaxValueBytes;
+// Gaps take a byte each. They beat a coded bit array when fewer than one value in this many is not 0.
+constexpr std::size_t kSparseRatio = 32;
+
+struct Scratch {
+  PlaneBuffer planes[kMaxValueBytes];
+  PlaneBuffer tiers;
+  PlaneBuffer zeros;
+  PlaneBuffer signs;
+  PlaneBuffer spare;
+};
+
+Scratch& thread_scratch() {
+  thread_local const auto scratch = std::make_unique_for_overwrite<Scratch>();
+  return *scratch;
+}
+
+int sign_plane(Layout layout) { return layout.width - (layout.exponent ? 2 : 1); }
+
+class BlockEncoder {
+ public:
+  BlockEncoder(const Kernels& kernels, Layout layout, Cursor<Byte>& out)
+      : kernels_(kernels), layout_(layout), out_(out) {
+    for (int p = 0; p < kMaxValueBytes; ++p) planes_[p] = scratch_.planes[p].bytes;
+  }
+
+  void encode(const Byte* values, const Byte* base, std::size_t count) {
+    kernels_.split(values, base, count, layout_, planes_);
+    count = remove_zeros(count);
+    for (int p = 0; p < layout_.width; ++p) put_plane(planes_[p], count);
+  }
+
+ private:
+  void put_plane(const Byte* plane, std::size_t count) {
+    encode_plane(kernels_, plane, count, scratch_.tiers, out_);
+  }
+
+  [[nodiscard]] Mode guess_mode(std::size_t count) const {
+    const Sample sample(count, 64);
+    const int sign = sign_plane(layout_);
+    std::size_t zeros = 0;
+    std::size_t negative = 0;
+    for (std::size_t i = 0; i < sample.size(); ++i) {
+      int any = 0;
+      for (int p = 0; p < layout_.width; ++p) any |= planes_[p][sample[i]] & (p == sign ? 0x7f : 0xff);
+      zeros += any == 0 ? 1 : 0;
+      negative += any == 0 ? planes_[sign][sample[i]] >> 7 : 0;
+    }
+    if (zeros * 12 < sample.size()) return kDense;
+    return negative * 8 > zeros && layout_.width > 1 ? kSigned : kMasked;
+  }
+
+  // Writes the mode and the places of the zeros. Returns how many values are left in the planes.
+  std::size_t remove_zeros(std::size_t count) {
+    Mode mode = guess_mode(count);
+    Byte* zeros = scratch_.zeros.bytes;
+    Byte* signs = scratch_.signs.bytes;
+    if (mode == kSigned) {
+      Byte* plane = planes_[sign_plane(layout_)];
+      kernels_.take_bits(plane, count, 0x80, signs, plane);
+    }
+    const std::size_t kept =
+        count - (mode == kDense ? 0 : kernels_.find_zeros(planes_, layout_.width, count, zeros));
+    if (mode == kMasked && kept * kSparseRatio <= count) mode = kSparse;
+    // With one plane, its first tier does all that a mask would.
+    if (mode == kMasked && layout_.width == 1) mode = kDense;
+
+    put(out_, mode, 1);
+    if (mode == kDense) return count;
+    put(out_, kept, 2);
+    if (mode == kSparse) {
+      const std::size_t gaps = gather(count);
+      put(out_, gaps, 2);
+      put_plane(scratch_.spare.bytes, gaps);
+      return kept;
+    }
+    put_plane(zeros, bit_array_bytes(count));
+    if (mode == kSigned) put_plane(signs, bit_array_bytes(count));
+    for (int p = 0; p < layout_.width; ++p) kernels_.drop(zeros, count, planes_[p]);
+    return kept;
+  }
+
+  // Moves the few values that are not 0 to the front of the planes. Returns how many gaps it wrote.
+  std::size_t gather(std::size_t count) {
+    Byte* zeros = scratch_.zeros.bytes;
+    if (count % 8 != 0) zeros[count / 8] |= 0xff << count % 8;
+    std::memset(zeros + bit_array_bytes(count), 0xff, 8);
+    const auto present = [zeros](std::size_t first) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, zeros + first / 8, 8);
+      return ~word;
+    };
+    // Listing the words that hold anything first spares most of the mispredicted branches.
+    std::uint16_t words[kBlockValues / 64];
+    std::size_t word_count = 0;
+    for (std::size_t first = 0; first < count; first += 64) {
+      words[word_count] = first;
+      word_count += present(first) != 0 ? 1 : 0;
+    }
+    std::uint16_t places[kBlockValues / kSparseRatio];
+    std::size_t kept = 0;
+    for (const std::size_t first : std::span(words, word_count)) {
+      for (auto word = present(first); word != 0; word &= word - 1) {
+        places[kept++] = first + std::countr_zero(word);
+      }
+    }
+    for (Byte* plane : std::span(planes_, layout_.width)) {
+      for (std::size_t i = 0; i < kept; ++i) plane[i] = plane[places[i]];
+    }
+    Byte* gaps = scratch_.spare.bytes;
+    std::size_t next = 0;
+    for (const std::size_t place : std::span(places, kept)) {
+      for (; place - next >= kLongGap; next += kLongGap) *gaps++ = kLongGap;
+      *gaps++ = place - next;
+      next = place + 1;
+    }
+    return gaps - scratch_.spare.bytes;
+  }
+
+  const Kernels& kernels_;
+  const Layout layout_;
+  Cursor<Byte>& out_;
+  Scratch& scratch_ = thread_scratch();
+  Byte* planes_[kMaxValueBytes];
+};
+
+// XORs `kept` values into `block` at the places that the gaps give. False if the two do not agree.
+template <class Value>
+bool scatter(std::span<const Byte> gaps, const Byte* values, std::size_t kept, Byte* block,
+             std::size_t count) {
+  std::size_t place = 0;
+  for (const Byte gap : gaps) {
+    place += gap;
+    if (gap == kLongGap) continue;
+    if (place >= count || kept-- == 0) return false;
+    Value change;
+    Value value;
+    std::memcpy(&change, values, sizeof(Value));
+    std::memcpy(&value, block + place * sizeof(Value), sizeof(Value));
+    value ^= change;
+    std::memcpy(block + place++ * sizeof(Value), &value, sizeof(Value));
+    values += sizeof(Value);
+  }
+  return kept == 0;
+}
+
+class BlockDecoder {
+ public:
+  BlockDecoder(const Kernels& kernels, Layout layout, bool is_delta, Cursor<const Byte>& in)
+      : kernels_(kernels), layout_(layout), is_delta_(is_delta), in_(in) {}
+
+  [[nodiscard]] bool decode(Byte* block, std::size_t count) {
+    const std::size_t mode = get(in_, 1);
+    if (mode == kSparse) return decode_sparse(block, count);
+    if (mode > kSparse || !(mode == kDense ? get_planes(count) : get_masked(count, mode == kSigned))) {
+      return false;
+    }
+    kernels_.merge(planes_, is_delta_ ? block : nullptr, count, layout_, block);
+    return true;
+  }
+
+ private:
+  const Byte* get_plane(std::size_t count, PlaneBuffer& buffer) {
+    return decode_plane(kernels_, in_, count, scratch_.tiers, buffer);
+  }
+
+  bool get_planes(std::size_t count) {
+    for (int p = 0; p < layout_.width; ++p) planes_[p] = get_plane(count, scratch_.planes[p]);
+    return std::find(planes_, planes_ + layout_.width, nullptr) == planes_ + layout_.width;
+  }
+
+  bool get_masked(std::size_t count, bool has_signs) {
+    const std::size_t kept = get(in_, 2);
+    const Byte* zeros = get_plane(bit_array_bytes(count), scratch_.zeros);
+    const Byte* signs = has_signs ? get_plane(bit_array_bytes(count), scratch_.signs) : nullptr;
+    if (kept > count || zeros == nullptr || (has_signs && signs == nullptr)) return false;
+    Byte* padded = scratch_.spare.bytes;
+    for (int p = 0; p < layout_.width; ++p) {
+      const Byte* packed = get_plane(kept, scratch_.spare);
+      if (packed == nullptr) return false;
+      if (packed != padded) std::memcpy(padded, packed, kept);
+      Byte* plane = scratch_.planes[p].bytes;
+      if (kernels_.decode_tier(zeros, count, Tier{.bits = 1}, padded, plane) != kept) return false;
+      if (has_signs && p == sign_plane(layout_)) kernels_.add_bits(signs, count, 0x80, plane);
+      planes_[p] = plane;
+    }
+    return true;
+  }
+
+  bool decode_sparse(Byte* block, std::size_t count) {
+    const std::size_t kept = get(in_, 2);
+    const std::size_t gap_count = get(in_, 2);
+    if (kept > kMaxSparseValues || gap_count > count) return false;
+    const Byte* gaps = get_plane(gap_count, scratch_.zeros);
+    if (gaps == nullptr || !get_planes(kept)) return false;
+    kernels_.merge(planes_, nullptr, kept, layout_, scratch_.spare.bytes);
+    if (!is_delta_) std::memset(block, 0, count * layout_.width);
+    constexpr decltype(&scatter<Byte>) kByWidth[] = {scatter<std::uint8_t>, scatter<std::uint16_t>,
+                                                     scatter<std::uint32_t>, scatter<std::uint64_t>};
+    return kByWidth[std::countr_zero<unsigned>(layout_.width)]({gaps, gap_count}, scratch_.spare.bytes, kept,
+                                                               block, count);
+  }
+
+  const Kernels& kernels_;
+  const Layout layout_;
+  const bool is_delta_;
+  Cursor<const Byte>& in_;
+  Scratch& scratch_ = thread_scratch();
+  const Byte* planes_[kMaxValueBytes] = {};
+};
+
+}  // namespace
+
+std::optional<std::size_t> float_encode(const Kernels& kernels, std::span<const std::byte> chunk,
+                                        std::span<const std::byte> base, Layout layout,
+                                        std::span<std::byte> out) {
+  Cursor<Byte> cursor({reinterpret_cast<Byte*>(out.data()), out.size()});
+  put(cursor, layout.width | (layout.exponent ? kExponentFlag : 0), 1);
+  BlockEncoder encoder(kernels, layout, cursor);
+  for (std::size_t at = 0; at < chunk.size() && cursor.ok(); at += kBlockValues * layout.width) {
+    encoder.encode(reinterpret_cast<const Byte*>(chunk.data()) + at,
+                   base.empty() ? nullptr : reinterpret_cast<const Byte*>(base.data()) + at,
+                   std::min(kBlockValues, (chunk.size() - at) / layout.width));
+  }
+  if (!cursor.ok()) return {};
+  return out.size() - cursor.left();
+}
+
+bool float_decode(const Kernels& kernels, std::span<const std::byte> stored, bool is_delta,
+                  std::span<std::byte> chunk) {
+  Cursor<const Byte> cursor({reinterpret_cast<const Byte*>(stored.data()), stored.size()});
+  const std::size_t first = get(cursor, 1);
+  const std::size_t width = first & ~kExponentFlag;
+  const Layout layout{static_cast<int>(width), (first & kExponentFlag) != 0};
+  if (!std::has_single_bit(width) || width > kMaxValueBytes || chunk.size() % width != 0) return false;
+  if (layout.exponent && width == 1) return false;
+  BlockDecoder decoder(kernels, layout, is_delta, cursor);
+  for (std::size_t at = 0; at < chunk.size(); at += kBlockValues * width) {
+    const std::size_t count = std::min(kBlockValues, (chunk.size() - at) / width);
+    if (!decoder.decode(reinterpret_cast<Byte*>(chunk.data()) + at, count)) return false;
+  }
+  return cursor.ok() && cursor.left() == 0;
+}
+
+}  // namespace keg::codec

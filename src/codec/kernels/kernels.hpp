@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+// The inner loops of the float codec, one set for each instruction set. All sets give the same results.
+//
+// A plane holds one byte of each of `count` values. A bit array holds one bit of each, the first in the
+// lowest bit, in exactly `bit_array_bytes(count)` bytes whose spare bits are written as 0 and never trusted.
+// A buffer called padded has room for `count + kPadding` bytes: a kernel may read or spoil any of them.
+namespace keg::codec {
+
+using Byte = unsigned char;
+
+inline constexpr std::size_t kPadding = 64;
+inline constexpr int kMaxValueBytes = 8;
+inline constexpr int kMaxTierBits = 4;
+
+constexpr std::size_t bit_array_bytes(std::size_t count) { return (count + 7) / 8; }
+
+/// How values are cut into planes.
+struct Layout {
+  /// Bytes in a value, and so the number of planes: 1, 2, 4 or 8.
+  int width = 1;
+  /// The top 16 bits are those of a bf16. The last plane takes the exponent, and the one before the sign.
+  bool exponent = false;
+};
+
+/// A code of `bits` bits for each byte. Code 0 is an escape, and any other stands for `symbols[code]`.
+struct Tier {
+  int bits = 0;
+  /// `symbols[0]` is 0. For encoding, the others in use must differ from each other.
+  Byte symbols[1 << kMaxTierBits] = {};
+};
+
+struct Kernels {
+  const char* name;
+
+  /// Cuts `values`, XORed with `base` unless that is null, into planes.
+  void (*split)(const Byte* values, const Byte* base, std::size_t count, Layout layout, Byte* const* planes);
+  /// The reverse. `base` is null or equal to `values`.
+  void (*merge)(const Byte* const* planes, const Byte* base, std::size_t count, Layout layout, Byte* values);
+
+  /// Writes a bit array for each bit of `mask`, lowest first, and the other bits to `rest`. `mask` is not
+  /// 0. `plane` and `rest` are padded, and may be the same.
+  void (*take_bits)(const Byte* plane, std::size_t count, Byte mask, Byte* arrays, Byte* rest);
+  /// The reverse: ORs the bit arrays into the padded `plane`.
+  void (*add_bits)(const Byte* arrays, std::size_t count, Byte mask, Byte* plane);
+
+  /// Writes the codes as `tier.bits` bit arrays, and the escaped bytes to `escaped`. Returns how many those
+  /// are. `plane` and `escaped` are padded, and may be the same.
+  std::size_t (*encode_tier)(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays,
+                             Byte* escaped);
+  /// The reverse. Returns how many escaped bytes it took. `escaped` and `plane` are padded and distinct.
+  std::size_t (*decode_tier)(const Byte* arrays, std::size_t count, const Tier& tier, const Byte* escaped,
+                             Byte* plane);
+
+  /// Writes a bit array of the values that are 0 in all `width` padded planes. Returns how many are set.
+  std::size_t (*find_zeros)(const Byte* const* planes, int width, std::size_t count, Byte* zeros);
+  /// Moves the bytes whose bit is clear to the front of the padded `plane`. A tier of one bit, whose symbol
+  /// is 0, puts them back.
+  void (*drop)(const Byte* dropped, std::size_t count, Byte* plane);
+};
+
+/// The sets that this CPU can run, from the scalar one to the fastest.
+std::span<const Kernels* const> usable_kernels();
+
+/// The set named by the environment variable TENSORKEG_KERNEL, or else the fastest. Throws kInvalidArgument
+/// if the variable names no usable set.
+const Kernels& chosen_kernels();
+
+// Each is defined only when building for its CPU, and may be called only on one that has the instructions.
+extern const Kernels kScalarKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+extern const Kernels kNeonKernels;
+
+}  // namespace keg::codec
