@@ -148,6 +148,12 @@ class Tensor {
   std::shared_ptr<const Impl> impl_;
 };
 
+/// A hash and an equality under which tied tensors are one key.
+struct Tied {
+  std::size_t operator()(const Tensor& tensor) const noexcept;
+  bool operator()(const Tensor& a, const Tensor& b) const noexcept { return a.is_tied_to(b); }
+};
+
 /// "[2, 3]"
 [[nodiscard]] std::string to_string(const Shape& shape);
 /// "cpu", "cuda:0"

@@ -45,10 +45,4 @@ struct Tensor::Impl {
 /// "f32 [2, 3]"
 std::string describe(const Tensor& tensor);
 
-/// A hash and an equality under which tied tensors are one key.
-struct Tied {
-  std::size_t operator()(const Tensor& tensor) const noexcept;
-  bool operator()(const Tensor& a, const Tensor& b) const noexcept { return a.is_tied_to(b); }
-};
-
 }  // namespace keg
