@@ -22,3 +22,6 @@ foreach(test IN LISTS tests)
   endif()
   target_sources(${program} PRIVATE ${test})
 endforeach()
+
+add_test(NAME serial_compile
+  COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/serial/compile.cmake)

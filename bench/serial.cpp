@@ -1,0 +1,200 @@
+// Typed values, beside hand-written memcpy code that checks nothing, and cereal.
+#include "tensorkeg/serial.hpp"
+
+#include <benchmark/benchmark.h>
+#include <cereal/archives/binary.hpp>
+#include <cereal/types/string.hpp>
+#include <cereal/types/vector.hpp>
+
+#include <cstring>
+#include <random>
+#include <streambuf>
+
+namespace {
+
+struct Record {
+  std::string name;
+  std::int64_t step = 0;
+  float scale = 0;
+  std::vector<std::int64_t> shape;
+  std::vector<float> values;
+
+  bool operator==(const Record&) const = default;
+};
+
+void serialize(auto& archive, Record& record) {
+  archive(record.name, record.step, record.scale, record.shape, record.values);
+}
+
+using Records = std::vector<Record>;
+using Large = std::vector<float>;
+
+template <class T>
+T sample();
+
+// Names of 10 to 30 characters, 1 to 4 sizes and 4 to 16 values.
+template <>
+Records sample() {
+  std::mt19937 random(1);
+  const auto between = [&](unsigned low, unsigned high) { return low + random() % (high - low + 1); };
+  Records records(100);
+  for (Record& record : records) {
+    record = {std::string(between(10, 30), 'n'), static_cast<std::int64_t>(random()), 0.5F,
+              std::vector<std::int64_t>(between(1, 4), 768), std::vector<float>(between(4, 16), 1.5F)};
+  }
+  return records;
+}
+
+template <>
+Large sample() {
+  return Large(std::size_t{1} << 20, 1.5F);
+}
+
+template <class W>
+struct Keg {
+  static std::size_t write(std::span<std::byte> buffer, const auto& value) {
+    return keg::encode_into<W>(buffer, value);
+  }
+  static void read(std::span<std::byte> bytes, auto& value) { keg::decode_into<W>(bytes, value); }
+};
+
+// Writes the bytes of the Tvm encoding.
+struct Memcpy {
+  template <class T>
+  [[gnu::always_inline]] static void put(std::byte*& at, const T& value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      std::memcpy(at, &value, sizeof value);
+      at += sizeof value;
+    } else {
+      const std::uint64_t count = value.size();
+      put(at, count);
+      std::memcpy(at, value.data(), count * sizeof value[0]);
+      at += count * sizeof value[0];
+    }
+  }
+
+  template <class T>
+  [[gnu::always_inline]] static void get(const std::byte*& at, T& value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      std::memcpy(&value, at, sizeof value);
+      at += sizeof value;
+    } else {
+      std::uint64_t count = 0;
+      get(at, count);
+      if (value.size() != count) value.resize(count);
+      std::memcpy(value.data(), at, count * sizeof value[0]);
+      at += count * sizeof value[0];
+    }
+  }
+
+  template <class T>
+  static std::size_t write(std::span<std::byte> buffer, const T& value) {
+    std::byte* at = buffer.data();
+    if constexpr (std::is_same_v<T, Large>) {
+      put(at, value);
+    } else {
+      put(at, value.size());
+      for (const Record& record : value) {
+        put(at, record.name), put(at, record.step), put(at, record.scale);
+        put(at, record.shape), put(at, record.values);
+      }
+    }
+    return at - buffer.data();
+  }
+
+  template <class T>
+  static void read(std::span<std::byte> bytes, T& value) {
+    const std::byte* at = bytes.data();
+    if constexpr (std::is_same_v<T, Large>) {
+      get(at, value);
+    } else {
+      std::uint64_t count = 0;
+      get(at, count);
+      value.resize(count);
+      for (Record& record : value) {
+        get(at, record.name), get(at, record.step), get(at, record.scale);
+        get(at, record.shape), get(at, record.values);
+      }
+    }
+  }
+};
+
+// cereal is given the same fixed buffer, which is faster for it than the usual stringstream.
+struct Cereal {
+  struct Buffer : std::streambuf {
+    explicit Buffer(std::span<std::byte> bytes) {
+      char* begin = reinterpret_cast<char*>(bytes.data());
+      setp(begin, begin + bytes.size());
+      setg(begin, begin, begin + bytes.size());
+    }
+    [[nodiscard]] std::size_t written() const { return pptr() - pbase(); }
+  };
+
+  static std::size_t write(std::span<std::byte> bytes, const auto& value) {
+    Buffer buffer(bytes);
+    std::ostream stream(&buffer);
+    cereal::BinaryOutputArchive{stream}(value);
+    return buffer.written();
+  }
+
+  static void read(std::span<std::byte> bytes, auto& value) {
+    Buffer buffer(bytes);
+    std::istream stream(&buffer);
+    cereal::BinaryInputArchive{stream}(value);
+  }
+};
+
+template <class T>
+std::vector<std::byte> buffer_for(const T& value) {
+  return std::vector<std::byte>(2 * keg::encoded_size(value));
+}
+
+template <class Library, class T>
+void encode(benchmark::State& state) {
+  const T value = sample<T>();
+  auto buffer = buffer_for(value);
+  std::size_t size = 0;
+  for (auto _ : state) {
+    size = Library::write(buffer, value);
+    benchmark::DoNotOptimize(buffer.data());
+    benchmark::ClobberMemory();
+  }
+  state.counters["bytes"] = static_cast<double>(size);
+}
+
+template <class Library, class T, bool kFresh>
+void decode(benchmark::State& state) {
+  const T value = sample<T>();
+  auto bytes = buffer_for(value);
+  bytes.resize(Library::write(bytes, value));
+  T back;
+  for (auto _ : state) {
+    if (kFresh) back = T();
+    Library::read(bytes, back);
+    benchmark::DoNotOptimize(back.data());
+    benchmark::ClobberMemory();
+  }
+  if (back != value) state.SkipWithError("the value did not come back");
+}
+
+template <class Library>
+void add(const std::string& name) {
+  benchmark::RegisterBenchmark(("records/encode/" + name).c_str(), encode<Library, Records>);
+  benchmark::RegisterBenchmark(("records/decode/" + name).c_str(), decode<Library, Records, false>);
+  benchmark::RegisterBenchmark(("records/decode_new/" + name).c_str(), decode<Library, Records, true>);
+  benchmark::RegisterBenchmark(("4MiB/encode/" + name).c_str(), encode<Library, Large>);
+  benchmark::RegisterBenchmark(("4MiB/decode/" + name).c_str(), decode<Library, Large, false>);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  add<Memcpy>("memcpy");
+  add<Cereal>("cereal");
+  add<Keg<keg::wire::Native>>("Native");
+  add<Keg<keg::wire::Tvm>>("Tvm");
+  add<Keg<keg::wire::Plugin>>("Plugin");
+  add<Keg<keg::wire::Oxicode>>("Oxicode");
+  benchmark::Initialize(&argc, argv);
+  benchmark::RunSpecifiedBenchmarks();
+}
