@@ -38,7 +38,8 @@ void load_into(const Input& input, const Value& destination, const ReadOptions& 
 /// Fills each tensor of `destination` from the tensor of `source` that has its path, or failing that its
 /// joined name. All else in both trees is left alone. Of tied destinations, the last is the one filled.
 ///
-/// Throws: Error. kNotFound, kMismatch (shape or dtype) and any fault in a delta that is applied in place come
+/// Throws: Error. kNotFound, kMismatch (shape or dtype) and any fault in a delta that is applied in place
+/// come
 ///         before anything is written. After other damage, the destinations hold a mix of old and new bytes.
 void read_into(const Value& source, const Value& destination, const ReadOptions& options = {});
 
@@ -82,9 +83,9 @@ class Archive {
   /// A delta is checked against its base only if one was given.
   Verified verify(const Path& path = {}) const;
 
-  struct Impl;
-
  private:
+  struct Impl;
+  friend Archive open(const Input& input, const ReadOptions& options);
   explicit Archive(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
   std::shared_ptr<const Impl> impl_;
 };

@@ -64,13 +64,15 @@ class Input {
 
   /// `bytes` must stay unchanged while anything lazy or mapped refers to them. `owner`, if given, is kept for
   /// as long.
-  Input(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {}, std::string name = "<memory>")
+  Input(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {},
+        std::string name = "<memory>")
       : from_(Memory{bytes, std::move(owner)}), name_(std::move(name)) {}
   Input(const std::vector<std::byte>& bytes) : Input(std::span(bytes)) {}
   Input(std::vector<std::byte>&& bytes);
 
   /// `name` stands for the input in messages.
-  Input(Descriptor descriptor, std::string name = "<descriptor>") : from_(descriptor), name_(std::move(name)) {}
+  Input(Descriptor descriptor, std::string name = "<descriptor>")
+      : from_(descriptor), name_(std::move(name)) {}
   Input(std::istream& stream, std::string name = "<stream>") : from_(&stream), name_(std::move(name)) {}
   template <std::derived_from<Source> S>
   Input(std::shared_ptr<S> source, std::string name = "<source>")
@@ -101,7 +103,8 @@ class Output {
   Output(std::vector<std::byte>& buffer) : to_(&buffer), name_("<memory>") {}
 
   /// `name` stands for the output in messages, and its extension picks the format as a path's would.
-  Output(Descriptor descriptor, std::string name = "<descriptor>") : to_(descriptor), name_(std::move(name)) {}
+  Output(Descriptor descriptor, std::string name = "<descriptor>")
+      : to_(descriptor), name_(std::move(name)) {}
   Output(std::ostream& stream, std::string name = "<stream>") : to_(&stream), name_(std::move(name)) {}
   Output(Sink& sink, std::string name = "<sink>") : to_(&sink), name_(std::move(name)) {}
 

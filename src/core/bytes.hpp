@@ -23,7 +23,9 @@ constexpr std::uint64_t divide_up(std::uint64_t size, std::uint64_t unit) {
   return size / unit + (size % unit != 0 ? 1 : 0);
 }
 
-constexpr std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) { return divide_up(size, unit) * unit; }
+constexpr std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {
+  return divide_up(size, unit) * unit;
+}
 
 /// Whether `size` bytes from `offset` end at or before `limit`, with no overflow.
 constexpr bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {

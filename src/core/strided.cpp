@@ -169,8 +169,21 @@ void swap_bytes(std::span<std::byte> bytes, std::size_t unit) {
 }
 
 void copy_out(const Tensor& from, std::uint64_t position, std::span<std::byte> out) {
-  Runs(from).gather(from.data(), position, out);
-  if (Tensor::Impl::of(from).big_endian) swap_bytes(out, from.dtype().alignment());
+  const Runs runs(from);
+  if (!Tensor::Impl::of(from).big_endian) return runs.gather(from.data(), position, out);
+  const std::size_t unit = from.dtype().alignment();
+  while (!out.empty()) {
+    const std::size_t skipped = position % unit;
+    const bool ragged = skipped != 0 || out.size() < unit;
+    std::byte one[sizeof(double)];
+    const std::span<std::byte> whole = ragged ? std::span(one, unit) : out.first(out.size() / unit * unit);
+    runs.gather(from.data(), position - skipped, whole);
+    swap_bytes(whole, unit);
+    const std::size_t size = std::min(whole.size() - skipped, out.size());
+    if (ragged) std::memcpy(out.data(), one + skipped, size);
+    position += size;
+    out = out.subspan(size);
+  }
 }
 
 void copy_elements(const Tensor& from, const Tensor& to) {

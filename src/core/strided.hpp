@@ -51,8 +51,7 @@ class Runs {
 /// Reverses each `unit` bytes.
 void swap_bytes(std::span<std::byte> bytes, std::size_t unit);
 
-/// Copies dense, little-endian bytes out of a tensor in CPU memory, from `position` on. Both ends must fall
-/// between elements if the tensor is big-endian.
+/// Copies dense, little-endian bytes out of a tensor in CPU memory, from `position` on.
 void copy_out(const Tensor& from, std::uint64_t position, std::span<std::byte> out);
 
 /// Copies every element between tensors in CPU memory that have one dtype and shape, and do not overlap.

@@ -1,6 +1,7 @@
 #include "core/tensor.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 #include "core/strided.hpp"
@@ -249,7 +250,28 @@ bool Tensor::is_tied_to(const Tensor& other) const noexcept {
 std::size_t Tied::operator()(const Tensor& tensor) const noexcept {
   const Tensor::Impl& impl = Tensor::Impl::of(tensor);
   const void* place = impl.blob ? static_cast<const void*>(impl.blob.get()) : impl.data;
-  return reinterpret_cast<std::uintptr_t>(place) + impl.offset + impl.byte_size * 0x9e3779b97f4a7c15;
+  std::size_t hash = reinterpret_cast<std::uintptr_t>(place) + impl.offset;
+  for (const Shape* numbers : {&impl.shape, &impl.strides}) {
+    for (const std::int64_t number : *numbers) hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15 + number;
+  }
+  return hash;
+}
+
+std::vector<std::size_t> first_tied(std::span<const Tensor* const> tensors) {
+  if (tensors.size() <= 1) return std::vector<std::size_t>(tensors.size());
+  // An open-addressed table of positions plus one: a node for each of a million tensors would be felt.
+  const int bits = std::bit_width(2 * tensors.size());
+  std::vector<std::size_t> table(std::size_t{1} << bits);
+  std::vector<std::size_t> first(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    first[i] = i;
+    if (tensors[i]->byte_size() == 0) continue;
+    std::size_t at = Tied()(*tensors[i]) * 0xd6e8feb86659fd93 >> (64 - bits);
+    while (table[at] != 0 && !tensors[table[at] - 1]->is_tied_to(*tensors[i])) at = (at + 1) % table.size();
+    if (table[at] == 0) table[at] = i + 1;
+    first[i] = table[at] - 1;
+  }
+  return first;
 }
 
 bool operator==(const Tensor& a, const Tensor& b) {

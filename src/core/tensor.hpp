@@ -45,4 +45,7 @@ struct Tensor::Impl {
 /// "f32 [2, 3]"
 std::string describe(const Tensor& tensor);
 
+/// For each tensor, the position of the first that it is tied to: its own, if there is no earlier one.
+std::vector<std::size_t> first_tied(std::span<const Tensor* const> tensors);
+
 }  // namespace keg

@@ -12,7 +12,7 @@ namespace keg {
 /// Calls `visit` for each tensor under `root`, in order.
 void for_each_tensor(const Value& root, const std::function<void(const Tensor&)>& visit);
 /// The same, for replacing them.
-void for_each_tensor(Value& root, const std::function<void(Tensor&)>& visit);
+void replace_tensors(Value& root, const std::function<void(Tensor&)>& visit);
 
 /// The value inside any records.
 const Value& unwrap(const Value& value);

@@ -29,6 +29,7 @@ struct Chunk {
 struct Base {
   std::optional<Tensor> tensor{};  ///< Fit for `read_ranges`.
   std::string problem{};           ///< Why there is none.
+  bool was_given = false;          ///< Whether the caller gave any base at all.
 };
 
 /// A run of bytes in an input, which lazy tensors are views of. A format fills it in, and then it is fixed.
@@ -61,7 +62,9 @@ struct Blob {
   };
   std::unique_ptr<const Inner> inner{};
 
-  [[nodiscard]] bool has_checksum() const { return !chunks.empty() || crc32 || (inner && inner->has_checksum); }
+  [[nodiscard]] bool has_checksum() const {
+    return !chunks.empty() || crc32 || (inner && inner->has_checksum);
+  }
 
   /// Throws an Error whose message starts with the file and the tensor.
   [[noreturn]] void fail(Code code, std::string_view problem) const;

@@ -22,6 +22,8 @@ class Control {
   /// however few the cores are.
   [[nodiscard]] int threads(std::size_t tasks, int most, bool waits = false) const;
 
+  void forbid_cancelling() { cancelled_ = nullptr; }
+
   void expect(std::uint64_t bytes) { total_ += bytes; }
   /// Any thread may call this.
   void advance(std::uint64_t bytes) { done_.fetch_add(bytes, std::memory_order_relaxed); }

@@ -18,13 +18,21 @@ struct Range {
   std::byte* to;  ///< Null: check the bytes and keep none.
 };
 
+/// Whether the tensor's dense form lies at `data()`, for the CPU to read.
+inline bool is_plain_memory(const Tensor& tensor) {
+  return tensor.is_dense() && !tensor.is_lazy() && tensor.device().type == Device::kCpu;
+}
+
 /// Whether any range of the tensor can be read cheaply.
 bool is_streamable(const Tensor& tensor);
 /// The tensor, or an equal one of which that is true.
-Tensor streamable(const Tensor& tensor);
+Tensor streamable(const Tensor& tensor, bool verify = true);
+/// Reads a lazy tensor in the order of its bytes, and returns the same view of that new memory.
+Tensor read_in_stored_order(const Tensor& tensor, bool verify, Control& control);
 
 /// Reads, checks and decodes ranges of tensors that are lazy or in CPU memory. Every read comes down to this.
-void read_ranges(std::span<const Range> ranges, bool verify, Control& control);
+/// With `keep_cached`, a file's bytes are left in the page cache even where that is slower.
+void read_ranges(std::span<const Range> ranges, bool verify, Control& control, bool keep_cached = false);
 /// The same for one range, checked, on the calling thread.
 void read_range(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out);
 

@@ -7,6 +7,12 @@
 
 namespace keg::engine {
 
+/// How much one thread gathers and writes at a time.
+inline constexpr std::uint64_t kWindowBytes = 4 << 20;
+
+/// How many threads may each hold `windows_each` windows, leaving two windows of the budget for all else.
+int most_writers(const WriteOptions& options, int windows_each);
+
 /// Writes a layout that is the whole output, in parallel and within the memory budget.
 void write(Layout& layout, io::Target& target, const WriteOptions& options);
 

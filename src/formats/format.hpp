@@ -66,9 +66,7 @@ std::span<const Format* const> all();
 
 /// Throws kInvalidArgument, with the names that there are.
 const Format& named(std::string_view name);
-/// By the name's extension, and otherwise .keg.
-const Format& for_output(std::string_view name);
-/// By content. If it is no format, the Error says what it is instead.
-const Format& recognise(const io::Reader& reader);
+/// Null if the file name's extension is no format's.
+const Format* by_extension(std::string_view name);
 
 }  // namespace keg::formats

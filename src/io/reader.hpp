@@ -86,6 +86,7 @@ ReaderPtr source_reader(std::string name, std::shared_ptr<Source> source);
 
 /// Bytes that can only be made all at once, as by inflating. They are made when first read, and dropped once
 /// as many as they number have been read.
-ReaderPtr deferred_reader(std::string name, std::uint64_t size, std::function<void(std::span<std::byte>)> make);
+ReaderPtr deferred_reader(std::string name, std::uint64_t size,
+                          std::function<void(std::span<std::byte>)> make);
 
 }  // namespace keg::io

@@ -1,0 +1,139 @@
+#include "tensorkeg/archive.hpp"
+
+#include <mutex>
+
+#include "archive/endpoints.hpp"
+#include "archive/recognise.hpp"
+#include "core/tensor.hpp"
+#include "core/tree.hpp"
+#include "engine/read.hpp"
+
+namespace keg {
+namespace {
+
+std::vector<const Tensor*> distinct_tensors(const Value& tree) {
+  std::vector<const Tensor*> tensors;
+  for_each_tensor(tree, [&](const Tensor& tensor) { tensors.push_back(&tensor); });
+  const std::vector<std::size_t> first = first_tied(tensors);
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (first[i] == i) tensors[kept++] = tensors[i];
+  }
+  tensors.resize(kept);
+  return tensors;
+}
+
+void check_growth(const Value& tree, std::uint64_t file_bytes, const std::string& name,
+                  const Limits& limits) {
+  const __uint128_t most = __uint128_t{file_bytes} + limits.max_inflated_bytes;
+  __uint128_t total = 0;
+  for_each_tensor(tree, [&](const Tensor& tensor) { total += tensor.byte_size(); });
+  if (total <= most) return;
+  total = 0;
+  for (const Tensor* tensor : distinct_tensors(tree)) total += tensor->byte_size();
+  if (total <= most) return;
+  fail(Code::kLimit, "{}: its {} bytes would grow by more than {} when read (the limit max_inflated_bytes)",
+       printable(name), file_bytes, limits.max_inflated_bytes);
+}
+
+Value lazy_tree(const Input& input, const ReadOptions& options) {
+  const archive::Opened opened = archive::open_any(Input::Impl::open(input), options);
+  Value tree = opened.index->take_tree();
+  check_growth(tree, opened.bytes, Input::Impl::name(input), options.limits);
+  return tree;
+}
+
+}  // namespace
+
+struct Archive::Impl {
+  std::string name;
+  ReadOptions options;
+  archive::Opened opened;
+  mutable std::atomic<bool> tree_checked{false};
+
+  Tensor tensor_at(const Archive& archive, const Path& path, const std::vector<Slice>& slices) const {
+    const Value found = archive.at(path);
+    const Value& value = unwrap(found);
+    if (!value.is_tensor()) {
+      fail(Code::kMismatch, "{}: expected a tensor at {}, found a {}", printable(name), describe(path),
+           to_string(value.kind()));
+    }
+    try {
+      return slices.empty() ? value.as_tensor() : value.as_tensor().slice(slices);
+    } catch (const Error& error) {
+      fail(error.code(), "{}: tensor {}: {}", printable(name), describe(path), error.what());
+    }
+  }
+
+  Tensor load(Tensor tensor, bool map) const {
+    engine::Control control(options);
+    Tensor* const one = &tensor;
+    engine::load({&one, 1}, options.verify, map, control);
+    return tensor;
+  }
+};
+
+Archive open(const Input& input, const ReadOptions& options) {
+  auto impl = std::make_shared<Archive::Impl>();
+  impl->name = Input::Impl::name(input);
+  impl->options = options;
+  impl->opened = archive::open_any(Input::Impl::open(input), impl->options);
+  return Archive(std::move(impl));
+}
+
+Value load(const Input& input, const ReadOptions& options) {
+  return read(lazy_tree(input, options), options);
+}
+
+void load_into(const Input& input, const Value& destination, const ReadOptions& options) {
+  read_into(lazy_tree(input, options), destination, options);
+}
+
+std::string_view Archive::format() const { return impl_->opened.format->name; }
+const Value& Archive::metadata() const { return impl_->opened.index->metadata(); }
+
+const Value& Archive::tree() const& {
+  const Value& tree = impl_->opened.index->tree();
+  if (!impl_->tree_checked) check_growth(tree, impl_->opened.bytes, impl_->name, impl_->options.limits);
+  impl_->tree_checked = true;
+  return tree;
+}
+
+Value Archive::tree() const&& { return tree(); }
+
+Value Archive::at(const Path& path) const {
+  std::optional<Value> found = impl_->opened.index->find(path);
+  if (!found) fail(Code::kNotFound, "{}: there is nothing at {}", printable(impl_->name), describe(path));
+  check_growth(*found, impl_->opened.bytes, impl_->name, impl_->options.limits);
+  return std::move(*found);
+}
+
+bool Archive::contains(const Path& path) const { return impl_->opened.index->find(path).has_value(); }
+
+Tensor Archive::read(const Path& path, const std::vector<Slice>& slices) const {
+  return impl_->load(impl_->tensor_at(*this, path, slices), impl_->options.mmap);
+}
+
+void Archive::read_into(const Path& path, const Tensor& destination, const std::vector<Slice>& slices) const {
+  keg::read_into(impl_->tensor_at(*this, path, slices), destination, impl_->options);
+}
+
+Tensor Archive::map(const Path& path) const { return impl_->load(impl_->tensor_at(*this, path, {}), true); }
+
+Verified Archive::verify(const Path& path) const {
+  const Value part = path.empty() ? Value() : at(path);
+  Verified verified;
+  std::vector<Tensor> tensors;
+  for (const Tensor* tensor : distinct_tensors(path.empty() ? tree() : part)) {
+    tensors.push_back(*tensor);
+    ++verified.tensors;
+    verified.bytes += tensor->byte_size();
+    if (tensor->is_lazy() && !storage_of(*tensor).has_checksum) ++verified.unchecked_tensors;
+  }
+  engine::Control control(impl_->options);
+  engine::verify(tensors, control);
+  if (path.empty()) impl_->opened.index->verify_framing();
+  return verified;
+}
+
+}  // namespace keg

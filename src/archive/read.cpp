@@ -1,0 +1,117 @@
+#include "engine/read.hpp"
+
+#include <algorithm>
+
+#include "core/strided.hpp"
+#include "core/tensor.hpp"
+#include "core/tree.hpp"
+#include "tensorkeg/archive.hpp"
+
+// The calls that take lazy tensors.
+namespace keg {
+namespace {
+
+const engine::Blob* blob_of(const Tensor& tensor) { return Tensor::Impl::of(tensor).blob.get(); }
+
+// Finds the tensors of a source tree, and words the failures with its file's name.
+class Matcher {
+ public:
+  explicit Matcher(const Value& source) : source_(source) {}
+
+  const Tensor& match(const Path& path, const Tensor& destination) {
+    const Value* exact = source_.find(path);
+    const Tensor* found =
+        exact != nullptr && unwrap(*exact).is_tensor() ? &unwrap(*exact).as_tensor() : by_name(path);
+    if (found == nullptr && exact != nullptr) {
+      refuse(Code::kMismatch, fmt::format("expected a tensor at {}, found a {}", describe(path),
+                                          to_string(unwrap(*exact).kind())));
+    }
+    if (found == nullptr) refuse(Code::kNotFound, fmt::format("there is no tensor at {}", describe(path)));
+
+    const auto wrong = [&](Code code, const std::string& problem) {
+      if (const engine::Blob* blob = blob_of(*found); blob != nullptr && path.empty())
+        blob->fail(code, problem);
+      refuse(code, fmt::format("tensor {}: {}", describe(path), problem));
+    };
+    if (found->dtype() != destination.dtype() || found->shape() != destination.shape()) {
+      wrong(Code::kMismatch,
+            fmt::format("it is {}, but the destination is {}", describe(*found), describe(destination)));
+    }
+    if (destination.byte_size() == 0) return *found;
+    if (!destination.is_writable()) wrong(Code::kInvalidArgument, "the destination is read-only");
+    if (const auto [lowest, highest] = Runs(destination).extent();
+        static_cast<std::uint64_t>(highest - lowest) < destination.byte_size()) {
+      wrong(Code::kInvalidArgument, "the destination's elements share memory, as in a broadcast");
+    }
+    return *found;
+  }
+
+ private:
+  const Tensor* by_name(const Path& path) {
+    if (!names_) names_ = tensors_by_name(source_);
+    const auto found = names_->find(to_string(path));
+    return found != names_->end() ? found->second : nullptr;
+  }
+
+  [[noreturn]] void refuse(Code code, const std::string& problem) const {
+    for_each_tensor(source_, [&](const Tensor& tensor) {
+      if (const engine::Blob* blob = blob_of(tensor)) blob->reader->fail(code, "{}", problem);
+    });
+    throw Error(code, problem);
+  }
+
+  const Value& source_;
+  std::optional<TensorsByName> names_;
+};
+
+}  // namespace
+
+Value read(Value tree, const ReadOptions& options) {
+  std::vector<Tensor*> tensors;
+  replace_tensors(tree, [&](Tensor& tensor) { tensors.push_back(&tensor); });
+  engine::Control control(options);
+  engine::load(tensors, options.verify, options.mmap, control);
+  return tree;
+}
+
+void read_into(const Value& source, const Value& destination, const ReadOptions& options) {
+  Matcher matcher(source);
+  std::vector<const Tensor*> sources;
+  std::vector<const Tensor*> destinations;
+  for_each_leaf(destination, [&](const Path& path, const Value& leaf) {
+    if (!leaf.is_tensor()) return;
+    sources.push_back(&matcher.match(path, leaf.as_tensor()));
+    destinations.push_back(&leaf.as_tensor());
+  });
+
+  const std::vector<std::size_t> first = first_tied(destinations);
+  for (std::size_t i = 0; i < first.size(); ++i) sources[first[i]] = sources[i];
+  std::vector<engine::Copy> copies;
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (first[i] == i && sources[i]->byte_size() != 0 && !sources[i]->is_tied_to(*destinations[i])) {
+      copies.push_back({*sources[i], *destinations[i]});
+    }
+  }
+  engine::Control control(options);
+  engine::copy(copies, options.verify, control);
+}
+
+Storage storage_of(const Tensor& tensor) {
+  const engine::Blob* blob = blob_of(tensor);
+  if (blob == nullptr)
+    fail(Code::kInvalidArgument, "the {} tensor is in memory, not in a file", describe(tensor));
+  Storage storage{.has_checksum = blob->has_checksum() || blob->size == 0,
+                  .needs_base = blob->base != nullptr};
+  if (blob->chunks.empty()) {
+    storage.stored_bytes = blob->inner ? blob->inner->stored_bytes : blob->size;
+    storage.codecs.push_back(blob->inner ? blob->inner->codec : "raw");
+  }
+  for (const engine::Chunk& chunk : blob->chunks) {
+    storage.stored_bytes += chunk.size;
+    const std::string_view name = codec::name(chunk.codec);
+    if (std::ranges::count(storage.codecs, name) == 0) storage.codecs.emplace_back(name);
+  }
+  return storage;
+}
+
+}  // namespace keg

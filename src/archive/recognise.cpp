@@ -1,0 +1,121 @@
+#include "archive/recognise.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "archive/shards.hpp"
+
+namespace keg::archive {
+namespace {
+
+using namespace std::string_view_literals;
+
+class Head {
+ public:
+  explicit Head(const io::Reader& reader)
+      : size_(std::min<std::uint64_t>(reader.size(), formats::kHeadBytes)) {
+    reader.read(0, {bytes_, size_});
+  }
+  [[nodiscard]] std::string_view text() const { return as_text({bytes_, size_}); }
+
+ private:
+  std::size_t size_;
+  std::byte bytes_[formats::kHeadBytes];
+};
+
+const formats::Format* recognise(const io::Reader& reader, std::string_view head,
+                                 const ReadOptions& options) {
+  const auto matches = [&](const formats::Format* format) { return format->recognise(reader, head); };
+  if (!options.format.empty()) {
+    const formats::Format* wanted = &formats::named(options.format);
+    return matches(wanted) ? wanted : nullptr;
+  }
+  const auto found = std::ranges::find_if(formats::all(), matches);
+  return found != formats::all().end() ? *found : nullptr;
+}
+
+// Lower case, from the first character that is not white space.
+std::string as_words(std::string_view head) {
+  head = without_byte_order_mark(head);
+  std::string words(head.substr(std::min(head.find_first_not_of(" \t\r\n"), head.size())));
+  for (char& c : words) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return words;
+}
+
+// What people end up with in place of a checkpoint. Empty if it is none of those.
+std::string impostor(std::string_view head) {
+  if (head.empty()) return "it is empty (0 bytes). Whatever wrote or downloaded it failed: get it again";
+  const std::string words = as_words(head);
+  if (words.starts_with("version https://git-lfs")) {
+    return "it is a Git LFS pointer, not the file itself. Run `git lfs install` and `git lfs pull` in its "
+           "repository";
+  }
+  if (words.starts_with("<!doctype html") ||
+      (words.starts_with('<') && words.find("<html") != std::string::npos)) {
+    return "it is an HTML page, such as a server sends for an error or a sign-in. Download it again from the "
+           "file's direct address, with any access token that it needs";
+  }
+  if (words.starts_with("<?xml") || words.starts_with("<error>")) {
+    return "it is an XML document, such as an object store sends for an error. Read it, and download the "
+           "file again";
+  }
+  return {};
+}
+
+std::string last_guess(std::string_view head, std::uint64_t size) {
+  constexpr std::pair<std::string_view, std::string_view> kKnown[] = {
+      {"\x28\xb5\x2f\xfd", "compressed with zstd: decompress it first"},
+      {"\x1f\x8b", "compressed with gzip: decompress it first"},
+      {"\xfd"
+       "7zXZ",
+       "compressed with xz: decompress it first"},
+      {"BZh", "compressed with bzip2: decompress it first"},
+      {"\x89HDF", "an HDF5 file, which tensorkeg does not read"},
+      {"TENFLWRS", "in TenfloweRS's legacy format, which is not TFRS: save it again as TFRS"},
+  };
+  for (const auto& [magic, what] : kKnown) {
+    if (head.starts_with(magic)) return fmt::format("it is {}", what);
+  }
+  if (head.size() > 262 && head.substr(257, 5) == "ustar"sv) return "it is a tar archive: unpack it first";
+  if (head.find_first_not_of('\0') == std::string_view::npos) {
+    return "it starts with zeros, as an unfinished download or copy does: get it again";
+  }
+  const std::string_view start = head.substr(0, 48);
+  const bool is_text =
+      std::ranges::all_of(start, [](unsigned char c) { return std::isprint(c) || std::isspace(c); });
+  if (is_text) return fmt::format("it is text, not a file of tensors. It starts {}", quote(start));
+  if (size < 16) return fmt::format("it has only {} bytes, so it may have been cut off: get it again", size);
+  return fmt::format("it is in no format that tensorkeg reads. It starts {}", quote(head.substr(0, 16)));
+}
+
+Opened open_with_head(const io::ReaderPtr& reader, std::string_view head, const ReadOptions& options) {
+  const formats::Format* format = recognise(*reader, head, options);
+  if (format == nullptr) {
+    if (const std::string what = impostor(head); !what.empty())
+      reader->fail(Code::kUnknownFormat, "{}", what);
+    if (options.format.empty()) reader->fail(Code::kUnknownFormat, "{}", last_guess(head, reader->size()));
+    format = &formats::named(options.format);
+    try {
+      return {format, format->open(reader, options), reader->size()};
+    } catch (const Error&) {
+      const formats::Format* actual = recognise(*reader, head, {});
+      if (actual == nullptr) throw;
+      reader->fail(Code::kUnknownFormat, "it is in the {} format, not {}", actual->name, format->name);
+    }
+  }
+  return {format, format->open(reader, options), reader->size()};
+}
+
+}  // namespace
+
+Opened open_bytes(const io::ReaderPtr& reader, const ReadOptions& options) {
+  return open_with_head(reader, Head(*reader).text(), options);
+}
+
+Opened open_any(const io::ReaderPtr& reader, const ReadOptions& options) {
+  const Head head(*reader);
+  if (is_shard_index(head.text())) return open_shards(*reader, options);
+  return open_with_head(reader, head.text(), options);
+}
+
+}  // namespace keg::archive

@@ -1,0 +1,65 @@
+#include "archive/save.hpp"
+
+#include <algorithm>
+
+#include "archive/endpoints.hpp"
+#include "engine/control.hpp"
+#include "tensorkeg/archive.hpp"
+
+namespace keg {
+namespace archive {
+
+const formats::Format& check_options(const std::string& name, const WriteOptions& options,
+                                     TreeLimits& counted) {
+  const formats::Format* format =
+      options.format.empty() ? formats::by_extension(name) : &formats::named(options.format);
+  if (format == nullptr) format = &formats::named("keg");
+  if (options.compression != Compression::kNone && !format->compresses) {
+    fail(Code::kUnsupported, "the {} format cannot be compressed. Save as .keg", format->name);
+  }
+  if (!options.base.is_null() && !format->makes_deltas) {
+    fail(Code::kUnsupported, "the {} format cannot hold a delta. Save as .keg", format->name);
+  }
+  const Value& metadata = options.metadata;
+  if (!metadata.is_null() && (metadata.kind() != Value::Kind::kMap ||
+                              std::ranges::any_of(metadata.as_map(), &Key::is_int, &Entry::key))) {
+    fail(Code::kInvalidArgument, "the metadata must be null, or a map with string keys");
+  }
+  counted.add_tree(metadata, 0, true);
+  static_cast<void>(engine::Control(options));  // which checks the number of threads
+  return *format;
+}
+
+void rethrow_for(const std::string& name, const Error& error) {
+  throw Error(error.code(), fmt::format("{}: {}", printable(name), error.what()), error.os_error());
+}
+
+}  // namespace archive
+
+void save(const Output& output, const Value& tree, const WriteOptions& options) {
+  const std::string& name = Output::Impl::name(output);
+  bool opening = false;
+  std::unique_ptr<io::Target> target;
+  try {
+    TreeLimits counted(options.limits, "");
+    const formats::Format& format = archive::check_options(name, options, counted);
+    counted.add_tree(tree);
+    format.write(tree, options, [&]() -> io::Target& {
+      opening = true;
+      if (!target) target = Output::Impl::open(output, options);
+      return *target;
+    });
+  } catch (const Error& error) {
+    if (opening) throw;
+    archive::rethrow_for(name, error);
+  }
+  target->commit();
+}
+
+std::vector<std::string_view> format_names() {
+  std::vector<std::string_view> names;
+  for (const formats::Format* format : formats::all()) names.push_back(format->name);
+  return names;
+}
+
+}  // namespace keg

@@ -1,0 +1,180 @@
+#include "archive/shards.hpp"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "core/tree.hpp"
+#include "formats/json.hpp"
+#include "io/file.hpp"
+
+namespace keg::archive {
+namespace {
+
+using WeightMap = std::vector<std::pair<std::string, std::string>>;
+
+WeightMap parse_weight_map(const io::Reader& index, const Limits& limits) {
+  using Event = formats::JsonEvent;
+  if (index.size() > limits.max_header_bytes) {
+    index.fail(Code::kLimit, "the index takes more than {} bytes (the limit max_header_bytes)",
+               limits.max_header_bytes);
+  }
+  const Bytes text = index.read(0, index.size());
+  TreeLimits counted(limits, index.name());
+  WeightMap weights;
+  bool inside = false;
+  bool found = false;
+  formats::parse_json(
+      without_byte_order_mark(as_text(text)), index, "the index", 128, [&](const Event& event) {
+        if (event.depth == 1 && event.kind == Event::kKey) inside = event.text == "weight_map";
+        if (!inside) return;
+        found = found || (event.depth == 1 && event.kind == Event::kObject);
+        if (event.depth < 2) return;
+        if (event.kind == Event::kKey) {
+          counted.add_entries(1);
+          weights.emplace_back(event.text, "");
+        } else if (event.kind == Event::kString && !weights.empty()) {
+          weights.back().second = event.text;
+        } else {
+          index.fail(Code::kCorrupt, "its weight_map is not a map from tensors to file names");
+        }
+      });
+  if (!found)
+    index.fail(Code::kUnknownFormat, "it is a JSON document with no weight_map, not a file of tensors");
+  return weights;
+}
+
+// An index may not make us read files outside its folder.
+bool stays_inside(const std::string& name) {
+  return !name.empty() && name[0] != '/' && name.find('\0') == std::string::npos &&
+         ("/" + name + "/").find("/../") == std::string::npos;
+}
+
+class ShardedIndex final : public formats::Index {
+ public:
+  ShardedIndex(const io::Reader& index, const ReadOptions& options) : Index(Map()) {
+    const WeightMap weights = parse_weight_map(index, options.limits);
+    for (const auto& [tensor, file] : weights) {
+      if (!tree_.as_map().insert(tensor, nullptr)) {
+        index.fail(Code::kCorrupt, "tensor {} appears twice in the weight_map", quote(tensor));
+      }
+      if (!stays_inside(file))
+        index.fail(Code::kCorrupt, "the shard {} is not inside the index's folder", quote(file));
+      shards_.try_emplace(file);
+    }
+
+    std::unordered_map<std::string, const std::string*> homes;
+    for (auto& [file, shard] : shards_) {
+      shard = open_shard(index, file, options);
+      const Value& tree = unwrap(shard.index->tree());
+      if (tree.kind() != Value::Kind::kMap)
+        index.fail(Code::kCorrupt, "the shard {} holds no named tensors", quote(file));
+      for (const auto& [key, value] : tree.as_map()) {
+        if (const auto [home, is_new] = homes.emplace(to_string(Path{key}), &file); !is_new) {
+          index.fail(Code::kCorrupt, "tensor {} is in two shards, {} and {}", quote(home->first),
+                     quote(*home->second), quote(file));
+        }
+        tree_[key] = value;
+      }
+      if (shard.index->metadata().is_null()) continue;
+      if (metadata_.is_null()) metadata_ = Map();
+      for (const auto& [key, value] : shard.index->metadata().as_map()) metadata_.as_map().insert(key, value);
+    }
+    for (const auto& [tensor, file] : weights) {
+      if (const auto home = homes.find(tensor); home == homes.end() || *home->second != file) {
+        index.fail(Code::kCorrupt,
+                   "tensor {} is not in the shard {}, where the index puts it. The files may come "
+                   "from different saves",
+                   quote(tensor), quote(file));
+      }
+    }
+    if (shards_.empty()) index.fail(Code::kCorrupt, "its weight_map is empty");
+  }
+
+  void verify_framing() const override {
+    for (const auto& [file, shard] : shards_) shard.index->verify_framing();
+  }
+
+  static Opened finish(std::unique_ptr<ShardedIndex> index) {
+    const formats::Format* format = index->shards_.begin()->second.format;
+    std::uint64_t bytes = 0;
+    for (const auto& [file, shard] : index->shards_) bytes += shard.bytes;
+    return {format, std::move(index), bytes};
+  }
+
+ private:
+  static Opened open_shard(const io::Reader& index, const std::string& file, const ReadOptions& options) {
+    const std::string path = io::beside(index.name(), file);
+    if (!io::file_id(path)) {
+      throw Error(Code::kNotFound,
+                  fmt::format("{}: the shard {} is missing. Copy or download it into the same folder",
+                              printable(index.name()), quote(file)),
+                  ENOENT);
+    }
+    return open_bytes(io::open_file(path), options);
+  }
+
+  std::map<std::string, Opened> shards_;
+};
+
+}  // namespace
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
+bool is_shard_index(std::string_view head) {
+  // No binary format goes this long without a control character.
+  head = without_byte_order_mark(head);
+  const std::size_t first = head.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && head[first] == '{' &&
+         std::ranges::all_of(head,
+                             [](unsigned char c) { return c >= ' ' || c == '\t' || c == '\r' || c == '\n'; });
+}
+
+Opened open_shards(const io::Reader& index, const ReadOptions& options) {
+  if (!index.file_id()) {
+    index.fail(Code::kUnknownFormat,
+               "it is JSON, not a file of tensors. If it is an index of shards, open it by its path");
+  }
+  return ShardedIndex::finish(std::make_unique<ShardedIndex>(index, options));
+}
+
+std::string main_file(const std::string& folder, const std::vector<std::string>& names) {
+  const auto is_called = [](std::string_view wanted) {
+    return [=](std::string_view name) { return name == wanted; };
+  };
+  const auto ends_with = [](std::string_view end) {
+    return [=](std::string_view name) { return name.ends_with(end); };
+  };
+  // The order in which transformers looks, and then whatever is alone of its kind.
+  const std::function<bool(std::string_view)> rules[] = {
+      is_called("model.safetensors"),
+      is_called("model.safetensors.index.json"),
+      ends_with(".safetensors.index.json"),
+      is_called("pytorch_model.bin"),
+      ends_with(".index.json"),
+      [](std::string_view name) { return formats::by_extension(name) != nullptr; },
+  };
+  for (const auto& rule : rules) {
+    std::vector<std::string> found;
+    // Names with a dot in front include the "._" files that macOS leaves in copies.
+    std::ranges::copy_if(names, std::back_inserter(found),
+                         [&](const std::string& name) { return name[0] != '.' && rule(name); });
+    if (found.size() > 1) {
+      fail(Code::kInvalidArgument,
+           "{}: the folder holds {}, {}{} and no index that joins them. Name one file", printable(folder),
+           quote(found[0]), quote(found[1]), found.size() > 2 ? " and more," : "");
+    }
+    if (found.empty()) continue;
+    if (found[0].find("-of-0") != std::string::npos) {
+      fail(Code::kNotFound, "{}: the folder holds the shard {}, but not the index that lists the others",
+           printable(folder), quote(found[0]));
+    }
+    return found[0];
+  }
+  fail(Code::kNotFound, "{}: it is a folder with no model.safetensors.index.json and no file of tensors",
+       printable(folder));
+}
+
+}  // namespace keg::archive

@@ -1,0 +1,56 @@
+#include "engine/blob.hpp"
+
+#include "core/bytes.hpp"
+#include "core/strided.hpp"
+#include "core/tensor.hpp"
+
+namespace keg::engine {
+namespace {
+
+std::string tensor_called(std::string_view name) {
+  return name.empty() ? "the tensor" : "tensor " + quote(name);
+}
+
+}  // namespace
+
+void Blob::fail(Code code, std::string_view problem) const {
+  reader->fail(code, "{}: {}", tensor_called(name), problem);
+}
+
+std::shared_ptr<Blob> make_blob(io::ReaderPtr reader, std::string name, std::uint64_t offset,
+                                std::uint64_t size) {
+  if (!fits(offset, size, reader->size())) reader->expect(offset, size, tensor_called(name));
+  auto blob = std::make_shared<Blob>();
+  blob->reader = std::move(reader);
+  blob->name = std::move(name);
+  blob->offset = offset;
+  blob->size = size;
+  return blob;
+}
+
+Tensor lazy_tensor(std::shared_ptr<Blob> blob, DType dtype, Shape shape, View view) {
+  Tensor tensor;
+  try {
+    tensor = Tensor::Impl::make({.dtype = dtype,
+                                 .shape = std::move(shape),
+                                 .strides = std::move(view.strides),
+                                 .big_endian = view.big_endian,
+                                 .blob = blob,
+                                 .offset = view.offset,
+                                 .attributes = std::move(view.attributes)});
+  } catch (const Error& error) {
+    blob->fail(Code::kCorrupt, error.what());
+  }
+  const auto [lowest, highest] = tensor.is_dense()
+                                     ? std::pair<std::int64_t, std::int64_t>(0, tensor.byte_size())
+                                     : Runs(tensor).extent();
+  if (tensor.byte_size() != 0 &&
+      (static_cast<std::uint64_t>(-lowest) > view.offset || !fits(view.offset, highest, blob->size))) {
+    blob->fail(Code::kCorrupt,
+               fmt::format("{} with strides {} from byte {} does not fit in its {} bytes of data",
+                           describe(tensor), to_string(tensor.strides()), view.offset, blob->size));
+  }
+  return tensor;
+}
+
+}  // namespace keg::engine

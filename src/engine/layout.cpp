@@ -1,0 +1,59 @@
+#include "engine/layout.hpp"
+
+#include <algorithm>
+#include <cassert>
+
+#include "core/bytes.hpp"
+#include "engine/read.hpp"
+
+namespace keg::engine {
+
+void Layout::add_piece(std::span<const std::byte> bytes, bool unsealed) {
+  if (bytes.empty()) return;
+  if (pieces_.empty() || pieces_.back().offset + pieces_.back().size != end_ ||
+      pieces_.back().unsealed != unsealed) {
+    pieces_.push_back({end_, 0, framing_.size(), unsealed});
+  }
+  framing_.insert(framing_.end(), bytes.begin(), bytes.end());
+  pieces_.back().size += bytes.size();
+  end_ += bytes.size();
+}
+
+void Layout::add(std::span<const std::byte> bytes) { add_piece(bytes, false); }
+
+std::uint64_t Layout::add_unsealed(std::span<const std::byte> bytes) {
+  add_piece(bytes, true);
+  return end_ - bytes.size();
+}
+
+std::size_t Layout::add(const Tensor& tensor) {
+  // The checksums of a petabyte would not fit in memory either.
+  constexpr std::uint64_t kLargestOutput = std::uint64_t{1} << 50;
+  if (!fits(end_, tensor.byte_size(), kLargestOutput)) {
+    fail(Code::kLimit, "the tensors take more than 2^50 bytes");
+  }
+  tensors_.push_back({streamable(tensor), end_, checksums_.size()});
+  checksums_.resize(checksums_.size() + checksum_count(tensor));
+  end_ += tensor.byte_size();
+  return tensors_.size() - 1;
+}
+
+void Layout::align(std::uint64_t alignment) { end_ = round_up(end_, alignment); }
+
+std::span<std::byte> Layout::framing(std::uint64_t offset, std::uint64_t size) {
+  if (size == 0) return {};
+  const auto piece = std::ranges::upper_bound(pieces_, offset, {}, &Piece::offset) - 1;
+  assert(fits(offset - piece->offset, size, piece->size));
+  return {framing_.data() + piece->stored_at + (offset - piece->offset), size};
+}
+
+std::size_t Layout::checksum_count(const Tensor& tensor) const {
+  if (checksum_ == Checksum::kChunks) return divide_up(tensor.byte_size(), kChunkBytes);
+  return checksum_ == Checksum::kWhole ? 1 : 0;
+}
+
+std::span<std::uint32_t> Layout::checksums(std::size_t tensor) {
+  return {checksums_.data() + tensors_[tensor].first_checksum, checksum_count(tensors_[tensor].tensor)};
+}
+
+}  // namespace keg::engine

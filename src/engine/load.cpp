@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "core/strided.hpp"
+#include "core/tensor.hpp"
+#include "engine/read.hpp"
+#include "io/memory.hpp"
+
+// Giving lazy tensors memory: their own, or a mapping.
+namespace keg::engine {
+namespace {
+
+// Where the blob's bytes start, if they are stored as they are and in one piece.
+std::optional<std::uint64_t> plain_offset(const Blob& blob) {
+  for (std::size_t i = 0; i < blob.chunks.size(); ++i) {
+    const Chunk& chunk = blob.chunks[i];
+    if (chunk.codec != codec::Id::kRaw || chunk.offset != blob.chunks[0].offset + i * kChunkBytes) return {};
+  }
+  return blob.chunks.empty() ? blob.offset : blob.chunks[0].offset;
+}
+
+// The lazy tensor's type, shape and attributes, on other memory.
+Tensor moved(const Tensor& lazy, std::byte* data, std::shared_ptr<const void> owner, bool writable,
+             Shape strides) {
+  const Tensor::Impl& old = Tensor::Impl::of(lazy);
+  return Tensor::Impl::make({.dtype = old.dtype,
+                             .shape = old.shape,
+                             .strides = std::move(strides),
+                             .writable = writable,
+                             .data = data,
+                             .owner = std::move(owner),
+                             .attributes = old.attributes});
+}
+
+// Maps those that can be, with one mapping for each input, and returns the others.
+std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verify, Control& control) {
+  struct Wanted {
+    std::uint64_t begin = UINT64_MAX;
+    std::uint64_t end = 0;
+    std::vector<std::pair<Tensor*, std::uint64_t>> offsets;
+  };
+  std::vector<Tensor*> others;
+  std::map<const io::Reader*, Wanted> inputs;
+  for (Tensor* tensor : tensors) {
+    const Tensor::Impl& lazy = Tensor::Impl::of(*tensor);
+    const auto plain =
+        lazy.byte_size != 0 && is_streamable(*tensor) ? plain_offset(*lazy.blob) : std::nullopt;
+    if (!plain) {
+      others.push_back(tensor);
+      continue;
+    }
+    Wanted& wanted = inputs[lazy.blob->reader.get()];
+    wanted.offsets.emplace_back(tensor, *plain + lazy.offset);
+    wanted.begin = std::min(wanted.begin, *plain + lazy.offset);
+    wanted.end = std::max(wanted.end, *plain + lazy.offset + Runs(*tensor).extent().second);
+  }
+
+  std::vector<std::pair<Tensor*, Tensor>> mapped;
+  std::vector<Range> to_check;
+  for (const auto& [reader, wanted] : inputs) {
+    const io::Mapping mapping = reader->map(wanted.begin, wanted.end - wanted.begin);
+    for (const auto& [tensor, offset] : wanted.offsets) {
+      std::byte* data = mapping.data != nullptr ? mapping.data + (offset - wanted.begin) : nullptr;
+      if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % tensor->dtype().alignment() != 0) {
+        others.push_back(tensor);
+        continue;
+      }
+      const Tensor::Impl& lazy = Tensor::Impl::of(*tensor);
+      mapped.emplace_back(tensor, moved(*tensor, data, mapping.owner, mapping.writable, lazy.strides));
+      if (verify && lazy.blob->has_checksum()) to_check.push_back({tensor, 0, lazy.byte_size, nullptr});
+    }
+  }
+  // Checked by reading, and not through the mapping, where a disk's fault would be a SIGBUS.
+  read_ranges(to_check, true, control, true);
+  for (auto& [place, tensor] : mapped) *place = std::move(tensor);
+  return others;
+}
+
+void read_tensors(const std::vector<Tensor*>& tensors, bool verify, Control& control) {
+  if (tensors.empty()) return;
+  std::vector<std::uint64_t> sizes;
+  sizes.reserve(tensors.size());
+  for (const Tensor* tensor : tensors) sizes.push_back(tensor->byte_size());
+  std::vector<std::shared_ptr<std::byte>> memory;
+  try {
+    memory = io::allocate(sizes);
+  } catch (const Error& error) {
+    Tensor::Impl::of(*tensors[0]).blob->reader->fail(Code::kLimit, "{}", error.what());
+  }
+
+  std::vector<Copy> copies;
+  copies.reserve(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    std::byte* data = memory[i].get();
+    Tensor to = moved(*tensors[i], data, std::move(memory[i]), true, {});
+    copies.push_back({std::exchange(*tensors[i], to), std::move(to)});
+  }
+  copy(copies, verify, control);
+}
+
+}  // namespace
+
+void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& control) {
+  const std::vector<std::size_t> first = first_tied(tensors);
+  std::vector<Tensor*> wanted;
+  std::vector<std::size_t> tied;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i]->is_lazy()) continue;
+    if (first[i] == i) {
+      wanted.push_back(tensors[i]);
+    } else {
+      tied.push_back(i);
+    }
+  }
+  if (map) wanted = map_tensors(wanted, verify, control);
+  read_tensors(wanted, verify, control);
+  for (const std::size_t i : tied) {
+    const Tensor::Impl& loaded = Tensor::Impl::of(*tensors[first[i]]);
+    *tensors[i] = moved(*tensors[i], loaded.data, loaded.owner, loaded.writable, loaded.strides);
+  }
+}
+
+}  // namespace keg::engine

@@ -1,0 +1,99 @@
+#include "engine/segment.hpp"
+
+#include <cstring>
+
+#include "codec/checksum.hpp"
+#include "core/bytes.hpp"
+#include "core/tensor.hpp"
+#include "engine/read.hpp"
+
+namespace keg::engine {
+namespace {
+
+void check_chunk(const Segment& segment, const std::byte* stored) {
+  const std::uint32_t found = codec::crc32c({stored, segment.stored_size});
+  if (!codec::agree(found, segment.chunk->crc)) {
+    segment.blob->fail(Code::kCorrupt,
+                       fmt::format("damaged at offset {}: expected crc32c {:#010x}, found {:#010x}",
+                                   segment.stored_offset, segment.chunk->crc, found));
+  }
+}
+
+// Checks the base's bytes, and puts them in `out` unless nothing is to be delivered.
+void fetch_base(const Segment& segment, std::span<std::byte> out) {
+  const Blob& blob = *segment.blob;
+  if (!blob.base->tensor) {
+    if (segment.to == nullptr && !blob.base->was_given) return;
+    blob.fail(Code::kBase, blob.base->problem);
+  }
+  const Tensor& base = *blob.base->tensor;
+  if (!fits(segment.begin, out.size(), base.byte_size())) {
+    blob.fail(Code::kBase, fmt::format("wrong base: its {} tensor is smaller than the one that the delta was "
+                                       "made against",
+                                       describe(base)));
+  }
+  const std::byte* bytes = is_plain_memory(base) ? base.data() + segment.begin : nullptr;
+  if (bytes == out.data()) return;  // applied in place, so checked in a pass of its own
+  if (bytes == nullptr || segment.to != nullptr) {
+    read_range(base, segment.begin, out);
+    bytes = out.data();
+  }
+  if (const std::uint32_t found = codec::crc32c({bytes, out.size()});
+      !codec::agree(found, segment.chunk->base_crc)) {
+    blob.fail(Code::kBase,
+              fmt::format("wrong or changed base: from byte {} on, it is not what the delta was made "
+                          "against (expected crc32c {:#010x}, found {:#010x})",
+                          segment.begin, segment.chunk->base_crc, found));
+  }
+}
+
+}  // namespace
+
+void run_segment(const Segment& segment, const std::byte* stored, bool verify, Scratch& scratch) {
+  if (segment.blob == nullptr) return copy_out(*segment.tensor, segment.position, {segment.to, segment.size});
+  const Blob& blob = *segment.blob;
+
+  const bool direct = segment.to != nullptr && segment.runs == nullptr && segment.size == segment.length;
+  const auto place = [&] {
+    return direct ? std::span(segment.to, segment.length) : scratch.decoded.get(segment.length);
+  };
+  const std::byte* decoded = stored;
+  if (segment.chunk == nullptr || segment.chunk->codec == codec::Id::kRaw) {
+    if (stored == nullptr || direct) {
+      const std::span<std::byte> out = place();
+      if (stored == nullptr) {
+        blob.reader->read(segment.stored_offset, out);
+      } else {
+        std::memmove(out.data(), stored, out.size());
+      }
+      decoded = out.data();
+    }
+    if (segment.chunk != nullptr) check_chunk(segment, decoded);
+  } else {
+    if (stored == nullptr) {
+      const std::span<std::byte> in = scratch.stored.get(segment.stored_size);
+      blob.reader->read(segment.stored_offset, in);
+      stored = in.data();
+    }
+    if (verify) check_chunk(segment, stored);
+    const std::span<std::byte> out = place();
+    if (codec::needs_base(segment.chunk->codec)) fetch_base(segment, out);
+    if (!codec::decode(segment.chunk->codec, {stored, segment.stored_size}, blob.dtype, out)) {
+      blob.fail(Code::kCorrupt, fmt::format("damaged at offset {}: the bytes are not a valid {} chunk",
+                                            segment.stored_offset, codec::name(segment.chunk->codec)));
+    }
+    decoded = out.data();
+  }
+
+  if (segment.crc32 != nullptr) {
+    const std::uint64_t following = blob.size - segment.begin - segment.length;
+    std::atomic_ref(*segment.crc32) ^= codec::crc32_share(codec::crc32({decoded, segment.length}), following);
+  }
+  if (direct || segment.to == nullptr) return;
+  const auto first = static_cast<std::int64_t>(segment.begin - Tensor::Impl::of(*segment.tensor).offset);
+  if (segment.runs != nullptr)
+    return segment.runs->gather(decoded, segment.position, {segment.to, segment.size}, first);
+  std::memmove(segment.to, decoded + (segment.position - first), segment.size);
+}
+
+}  // namespace keg::engine

@@ -1,0 +1,61 @@
+#include "io/descriptor.hpp"
+
+#include <poll.h>
+
+#include <csignal>
+
+#include "io/system.hpp"
+
+namespace keg::io {
+namespace {
+
+template <class Call>
+ssize_t when_ready(int fd, short event, const Call& call) {
+  while (true) {
+    const ssize_t result = uninterrupted(call);
+    if (result >= 0 || errno != EAGAIN) return result;
+    pollfd wanted{fd, event, 0};
+    ::poll(&wanted, 1, -1);
+  }
+}
+
+// Holds SIGPIPE back on this thread, and discards the one that a write raised.
+class NoPipeSignal {
+ public:
+  NoPipeSignal() {
+    sigemptyset(&pipe_);
+    sigaddset(&pipe_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
+  }
+  ~NoPipeSignal() {
+    const timespec no_wait{};
+    if (sigismember(&before_, SIGPIPE) == 0) sigtimedwait(&pipe_, nullptr, &no_wait);
+    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+  NoPipeSignal(const NoPipeSignal&) = delete;
+  NoPipeSignal& operator=(const NoPipeSignal&) = delete;
+
+ private:
+  sigset_t pipe_{};
+  sigset_t before_{};
+};
+
+}  // namespace
+
+std::size_t read_some(int fd, std::span<std::byte> out, std::string_view name) {
+  const ssize_t got = when_ready(fd, POLLIN, [&] { return system().read(fd, out.data(), out.size()); });
+  if (got < 0) fail_os(errno, name, "read");
+  return got;
+}
+
+void write_all(int fd, std::span<const std::byte> bytes, std::string_view name) {
+  const NoPipeSignal guard;
+  while (!bytes.empty()) {
+    const ssize_t wrote =
+        when_ready(fd, POLLOUT, [&] { return system().write(fd, bytes.data(), bytes.size()); });
+    if (wrote <= 0) fail_os(wrote < 0 ? errno : EIO, name, "write");
+    bytes = bytes.subspan(wrote);
+  }
+}
+
+}  // namespace keg::io

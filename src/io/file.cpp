@@ -1,0 +1,196 @@
+#include "io/file.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <mutex>
+
+#include "core/bytes.hpp"
+#include "io/memory.hpp"
+
+namespace keg::io {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A process may have 65,530 mappings by default, and malloc fails when they are used up.
+constexpr int kMostMappings = 16384;
+std::atomic<int> live_mappings{0};
+
+class FileReader final : public Reader {
+ public:
+  FileReader(std::string name, Fd file, std::uint64_t start, std::uint64_t size, std::optional<FileId> id)
+      : Reader(std::move(name), size), file_(std::move(file)), start_(start), id_(std::move(id)) {}
+
+  std::optional<FileId> file_id() const override { return id_; }
+
+  Mapping map(std::uint64_t offset, std::uint64_t size) const override {
+    struct stat status{};
+    const bool whole = system().fstatat(file_.get(), "", &status, AT_EMPTY_PATH) == 0 &&
+                       fits(start_ + offset, size, status.st_size);
+    return whole ? map_pages(offset, size, PROT_READ | PROT_WRITE) : Mapping{};
+  }
+
+  Access access(std::uint64_t offset, std::uint64_t size) const override {
+    if (size < kLeastUncached || mostly_cached(offset, size)) return Access::kPieces;
+    const std::lock_guard lock(mutex_);
+    if (!direct_) direct_ = file_.reopen(O_RDONLY | O_DIRECT);
+    direct_pays_ = static_cast<bool>(direct_);
+    started_ = Clock::now();
+    direct_bytes_ = 0;
+    return Access::kUncached;
+  }
+
+  const std::byte* read_uncached(std::uint64_t offset, std::uint64_t size, Buffer& buffer) const override {
+    if (!direct_pays_) return nullptr;
+    const std::uint64_t skipped = (start_ + offset) % kPageBytes;
+    const std::span<std::byte> pages = buffer.get(round_up(skipped + size, kPageBytes));
+    const ssize_t got = uninterrupted(
+        [&] { return system().pread(direct_.get(), pages.data(), pages.size(), start_ + offset - skipped); });
+    if (got < static_cast<ssize_t>(skipped + size)) {
+      // The ordinary read meets a real fault again, and reports it.
+      direct_pays_ = false;
+      return nullptr;
+    }
+    // Going past the cache saves CPU time only. If the disk is the limit, it is better to leave the cache
+    // warm for the next load, or for the other processes that are loading this file now.
+    const std::lock_guard lock(mutex_);
+    direct_bytes_ += size;
+    const std::chrono::duration<double> elapsed = Clock::now() - started_;
+    if (elapsed.count() > 0.25 && static_cast<double>(direct_bytes_) < kSlowDisk * elapsed.count()) {
+      direct_pays_ = false;
+    }
+    return pages.data() + skipped;
+  }
+
+ private:
+  static constexpr std::uint64_t kLeastUncached = 32 << 20;
+  static constexpr double kSlowDisk = 1e9;  // bytes a second
+
+  void fill(std::uint64_t offset, std::span<std::byte> out) const override {
+    while (!out.empty()) {
+      const ssize_t got =
+          uninterrupted([&] { return system().pread(file_.get(), out.data(), out.size(), start_ + offset); });
+      if (got < 0) fail_os(errno, name(), fmt::format("read at offset {}", offset));
+      if (got == 0) {
+        fail(Code::kTruncated, "it had {} bytes when opened, but now ends before offset {}", size(),
+             offset + 1);
+      }
+      offset += got;
+      out = out.subspan(got);
+    }
+  }
+
+  Mapping map_pages(std::uint64_t offset, std::uint64_t size, int protection) const {
+    if (live_mappings >= kMostMappings) return {};
+    const std::uint64_t skipped = (start_ + offset) % getpagesize();
+    const std::uint64_t mapped = skipped + size;
+    void* memory = system().mmap(file_.get(), start_ + offset - skipped, mapped, protection,
+                                 MAP_PRIVATE | MAP_NORESERVE);
+    if (memory == MAP_FAILED) return {};
+    ++live_mappings;
+    const std::shared_ptr<void> owner(memory, [mapped](void* start) {
+      ::munmap(start, mapped);
+      --live_mappings;
+    });
+    return {static_cast<std::byte*>(memory) + skipped, owner, true};
+  }
+
+  // For a file that the user may not write, the kernel says that every page is cached.
+  bool mostly_cached(std::uint64_t offset, std::uint64_t size) const {
+    constexpr int kSamples = 32;
+    const Mapping mapping = map_pages(offset, size, PROT_READ);
+    if (mapping.data == nullptr) return true;
+    int cached = 0;
+    for (int i = 0; i < kSamples; ++i) {
+      std::byte* at = mapping.data + size / kSamples * i + size / kSamples / 2;
+      unsigned char state = 1;
+      ::mincore(at - reinterpret_cast<std::uintptr_t>(at) % getpagesize(), 1, &state);
+      cached += state & 1;
+    }
+    return 2 * cached >= kSamples;
+  }
+
+  Fd file_;
+  std::uint64_t start_;
+  std::optional<FileId> id_;
+
+  mutable std::mutex mutex_;
+  mutable Fd direct_;
+  mutable std::atomic<bool> direct_pays_{false};
+  mutable Clock::time_point started_;
+  mutable std::uint64_t direct_bytes_ = 0;
+};
+
+std::vector<std::string> names_in(Fd folder, const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(folder.get()), ::closedir);
+  if (!listing) fail_os(errno, path, "list the folder");
+  folder.release();
+  std::vector<std::string> names;
+  for (errno = 0; const dirent* entry = ::readdir(listing.get()); errno = 0) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  if (errno != 0) fail_os(errno, path, "list the folder");
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Opened open_with(const std::string& path, int flags) {
+  check_path(path);
+  Fd file = Fd::open(AT_FDCWD, path.c_str(), O_RDONLY | O_NOCTTY | flags);
+  struct stat status{};
+  if (!file || uninterrupted([&] { return system().fstatat(file.get(), "", &status, AT_EMPTY_PATH); }) != 0) {
+    fail_os(errno, path, "open it");
+  }
+  if (S_ISDIR(status.st_mode)) return {.folder = names_in(std::move(file), path)};
+  if (S_ISFIFO(status.st_mode)) return {.pipe = std::move(file)};
+  if (!S_ISREG(status.st_mode)) {
+    fail(Code::kUnknownFormat, "{}: it is a device, not a file or a pipe", printable(path));
+  }
+  return {.file =
+              file_reader(path, std::move(file), 0, status.st_size, FileId{status.st_dev, status.st_ino})};
+}
+
+}  // namespace
+
+ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint64_t size,
+                      std::optional<FileId> id) {
+  return std::make_shared<FileReader>(std::move(name), std::move(file), start, size, std::move(id));
+}
+
+Opened open_path(const std::string& path) { return open_with(path, 0); }
+
+ReaderPtr open_file(const std::string& path) {
+  // Opening a pipe would otherwise wait for its writer. The flag does nothing to a regular file.
+  ReaderPtr file = open_with(path, O_NONBLOCK).file;
+  if (!file) fail(Code::kUnknownFormat, "{}: it is not a regular file", printable(path));
+  return file;
+}
+
+std::optional<FileId> file_id(const std::string& path) {
+  struct stat status{};
+  if (uninterrupted([&] { return system().fstatat(AT_FDCWD, path.c_str(), &status, 0); }) == 0) {
+    return FileId{status.st_dev, status.st_ino};
+  }
+  if (errno != ENOENT) fail_os(errno, path, "look it up");
+  return {};
+}
+
+void check_path(const std::string& path) {
+  if (path.empty()) fail(Code::kInvalidArgument, "the path is empty");
+  if (path.find('\0') != std::string::npos) {
+    fail(Code::kInvalidArgument, "the path {} holds a NUL character", quote(path));
+  }
+}
+
+std::string beside(const std::string& path, const std::string& name) {
+  return path.substr(0, path.rfind('/') + 1) + name;
+}
+
+}  // namespace keg::io

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/reader.hpp"
+#include "io/system.hpp"
+
+namespace keg::io {
+
+/// Reads `size` bytes of an open file, from `start` on. `id` is given if `name` is its path.
+ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint64_t size,
+                      std::optional<FileId> id = {});
+
+/// What a path leads to. Exactly one member is set.
+struct Opened {
+  ReaderPtr file{};
+  Fd pipe{};
+  std::optional<std::vector<std::string>> folder{};  ///< The names in it, sorted.
+};
+Opened open_path(const std::string& path);
+
+/// Throws unless the path leads to a regular file.
+ReaderPtr open_file(const std::string& path);
+
+/// Empty if there is no file at the path.
+std::optional<FileId> file_id(const std::string& path);
+
+/// Throws kInvalidArgument for a path that the system would misread.
+void check_path(const std::string& path);
+
+/// The path of `name` in the folder that holds `path`.
+std::string beside(const std::string& path, const std::string& name);
+
+}  // namespace keg::io

@@ -1,0 +1,127 @@
+#include "io/spool.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <istream>
+
+#include "io/descriptor.hpp"
+#include "io/file.hpp"
+
+namespace keg::io {
+namespace {
+
+Fd duplicate(int fd, const std::string& name) {
+  Fd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (!copy) fail_os(errno, name, "duplicate the descriptor");
+  return copy;
+}
+
+// A regular file needs no copy.
+class FileSpool final : public Spool {
+ public:
+  FileSpool(int fd, std::string name, std::uint64_t start, std::uint64_t end)
+      : fd_(fd), start_(start), rest_(file_reader(name, duplicate(fd, name), start, end - start)) {}
+
+  bool take_until(std::uint64_t size) override {
+    taken_ = std::max(taken_, std::min(size, rest_->size()));
+    return taken_ >= size;
+  }
+  void read(std::uint64_t offset, std::span<std::byte> out) override { rest_->read(offset, out); }
+  ReaderPtr finish() override {
+    if (::lseek(fd_, start_ + taken_, SEEK_SET) < 0) fail_os(errno, rest_->name(), "seek");
+    return file_reader(rest_->name(), duplicate(fd_, rest_->name()), start_, taken_);
+  }
+
+ private:
+  int fd_;
+  std::uint64_t start_;
+  ReaderPtr rest_;
+  std::uint64_t taken_ = 0;
+};
+
+class CopyingSpool final : public Spool {
+ public:
+  using ReadSome = std::function<std::size_t(std::span<std::byte>)>;
+  CopyingSpool(std::string name, ReadSome read_some)
+      : name_(std::move(name)), read_some_(std::move(read_some)) {}
+
+  bool take_until(std::uint64_t size) override {
+    while (taken_ < size) {
+      piece_.resize(std::min(size - taken_, kPieceBytes));
+      const auto got = std::span(piece_).first(read_some_(piece_));
+      if (got.empty()) return false;
+      if (!file_ && memory_.size() + got.size() > kMostInMemory) spill();
+      if (file_) {
+        write_all(file_.get(), got, file_name_);
+      } else {
+        memory_.insert(memory_.end(), got.begin(), got.end());
+      }
+      taken_ += got.size();
+    }
+    return true;
+  }
+
+  void read(std::uint64_t offset, std::span<std::byte> out) override {
+    if (file_) return file_reader(name_, duplicate(file_.get(), name_), 0, taken_)->read(offset, out);
+    std::memcpy(out.data(), memory_.data() + offset, out.size());
+  }
+
+  ReaderPtr finish() override {
+    if (file_) return file_reader(name_, std::move(file_), 0, taken_);
+    const auto bytes = std::make_shared<std::vector<std::byte>>(std::move(memory_));
+    return memory_reader(name_, {bytes->data(), bytes, false}, taken_);
+  }
+
+ private:
+  static constexpr std::uint64_t kPieceBytes = 256 << 10;
+  static constexpr std::uint64_t kMostInMemory = 16 << 20;
+
+  void spill() {
+    const char* chosen = std::getenv("TMPDIR");
+    const std::string folder = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+    file_name_ = fmt::format("{} (its temporary copy in {}; TMPDIR chooses the folder)", name_, folder);
+    std::string path = folder + "/keg-XXXXXX";
+    file_ = Fd(::mkostemp(path.data(), O_CLOEXEC));
+    if (!file_) fail_os(errno, file_name_, "create it");
+    ::unlink(path.c_str());
+    write_all(file_.get(), memory_, file_name_);
+    memory_ = std::vector<std::byte>();
+  }
+
+  std::string name_;
+  ReadSome read_some_;
+  std::vector<std::byte> piece_;
+  std::vector<std::byte> memory_;
+  Fd file_;
+  std::string file_name_;
+  std::uint64_t taken_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Spool> descriptor_spool(int fd, std::string name) {
+  struct stat status{};
+  if (uninterrupted([&] { return system().fstatat(fd, "", &status, AT_EMPTY_PATH); }) != 0) {
+    fail_os(errno, name, "read");
+  }
+  if (const off_t start = S_ISREG(status.st_mode) ? ::lseek(fd, 0, SEEK_CUR) : -1; start >= 0) {
+    return std::make_unique<FileSpool>(fd, std::move(name), start, std::max(start, status.st_size));
+  }
+  return std::make_unique<CopyingSpool>(
+      name, [fd, name](std::span<std::byte> out) { return read_some(fd, out, name); });
+}
+
+std::unique_ptr<Spool> stream_spool(std::istream& stream, std::string name) {
+  if (stream.fail()) fail(Code::kIo, "{}: the stream is not open, or has failed", printable(name));
+  // The stream's buffer is asked, since the stream itself would count the end of the input as a failure.
+  return std::make_unique<CopyingSpool>(std::move(name), [&stream](std::span<std::byte> out) -> std::size_t {
+    return stream.rdbuf()->sgetn(reinterpret_cast<char*>(out.data()),
+                                 static_cast<std::streamsize>(out.size()));
+  });
+}
+
+}  // namespace keg::io

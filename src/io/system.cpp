@@ -1,0 +1,92 @@
+#include "io/system.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <system_error>
+
+#include "core/text.hpp"
+
+namespace keg::io {
+namespace {
+
+System* replacement_system = nullptr;
+
+}  // namespace
+
+int System::openat(int folder, const char* path, int flags, mode_t mode) {
+  return ::openat(folder, path, flags, mode);
+}
+int System::close(int fd) { return ::close(fd); }
+int System::fstatat(int folder, const char* path, struct stat* status, int flags) {
+  return ::fstatat(folder, path, status, flags);
+}
+ssize_t System::read(int fd, void* data, std::size_t size) { return ::read(fd, data, size); }
+ssize_t System::pread(int fd, void* data, std::size_t size, off_t offset) {
+  return ::pread(fd, data, size, offset);
+}
+ssize_t System::write(int fd, const void* data, std::size_t size) { return ::write(fd, data, size); }
+ssize_t System::pwrite(int fd, const void* data, std::size_t size, off_t offset) {
+  return ::pwrite(fd, data, size, offset);
+}
+void* System::mmap(int fd, off_t offset, std::size_t size, int protection, int flags) {
+  return ::mmap(nullptr, size, protection, flags, fd, offset);
+}
+int System::fallocate(int fd, off_t offset, off_t size) { return ::fallocate(fd, 0, offset, size); }
+int System::ftruncate(int fd, off_t size) { return ::ftruncate(fd, size); }
+int System::fchmod(int fd, mode_t mode) { return ::fchmod(fd, mode); }
+int System::fchown(int fd, uid_t owner, gid_t group) { return ::fchown(fd, owner, group); }
+int System::write_behind(int fd, off_t offset, off_t size) {
+  return ::sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE);
+}
+int System::fsync(int fd) { return ::fsync(fd); }
+int System::linkat(const char* from, int folder, const char* to) {
+  return ::linkat(AT_FDCWD, from, folder, to, AT_SYMLINK_FOLLOW);
+}
+int System::renameat(int folder, const char* from, const char* to) {
+  return ::renameat(folder, from, folder, to);
+}
+int System::unlinkat(int folder, const char* path) { return ::unlinkat(folder, path, 0); }
+
+System& system() {
+  // Never destroyed, since a static Archive may close its file at exit.
+  static auto* const real = new System;
+  return replacement_system != nullptr ? *replacement_system : *real;
+}
+
+void set_system(System* replacement) { replacement_system = replacement; }
+
+bool is_unsupported(int error) {
+  return error == ENOSYS || error == EOPNOTSUPP || error == EINVAL || error == EPERM;
+}
+
+void fail_os(int error, std::string_view name, std::string_view action, std::string_view advice) {
+  throw Error(error == ENOENT ? Code::kNotFound : Code::kIo,
+              fmt::format("{}: cannot {}: {}{}", printable(name), action,
+                          std::generic_category().message(error), advice),
+              error);
+}
+
+Fd::~Fd() {
+  if (fd_ < 0) return;
+  const int error = errno;
+  system().close(fd_);
+  errno = error;
+}
+
+Fd Fd::open(int folder, const char* path, int flags, mode_t mode) {
+  return Fd(uninterrupted([&] { return system().openat(folder, path, flags | O_CLOEXEC, mode); }));
+}
+
+Fd Fd::reopen(int flags) const { return open(AT_FDCWD, fmt::format("/proc/self/fd/{}", fd_).c_str(), flags); }
+
+int core_count() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : get_nprocs();
+}
+
+}  // namespace keg::io

@@ -1,0 +1,94 @@
+#include "io/target.hpp"
+
+#include <ostream>
+
+#include "core/text.hpp"
+#include "io/descriptor.hpp"
+#include "io/memory.hpp"
+
+namespace keg::io {
+namespace {
+
+class DescriptorTarget final : public Target {
+ public:
+  DescriptorTarget(int fd, std::string name) : fd_(fd), name_(std::move(name)) {}
+  void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
+    write_all(fd_, bytes, name_);
+  }
+
+ private:
+  int fd_;
+  std::string name_;
+};
+
+class StreamTarget final : public Target {
+ public:
+  StreamTarget(std::ostream& stream, std::string name) : stream_(stream), name_(std::move(name)) {}
+  void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
+    check(stream_.write(as_text(bytes).data(), static_cast<std::streamsize>(bytes.size())));
+  }
+  void commit() override { check(stream_.flush()); }
+
+ private:
+  void check(const std::ostream& stream) const {
+    if (stream.fail())
+      fail(Code::kIo, "{}: cannot write: the stream is not open, or has failed", printable(name_));
+  }
+
+  std::ostream& stream_;
+  std::string name_;
+};
+
+// Writes beside the caller's buffer, whose old bytes the tensors being saved may be views of.
+class BufferTarget final : public Target {
+ public:
+  explicit BufferTarget(std::vector<std::byte>& buffer) : buffer_(buffer) {}
+  std::span<std::byte> reserve(std::uint64_t size) override {
+    bytes_.reserve(size);
+    prefer_huge_pages({bytes_.data(), size});
+    bytes_.resize(size);
+    return bytes_;
+  }
+  void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
+    bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+  }
+  void commit() override { buffer_.swap(bytes_); }
+
+ private:
+  std::vector<std::byte>& buffer_;
+  std::vector<std::byte> bytes_;
+};
+
+class SinkTarget final : public Target {
+ public:
+  explicit SinkTarget(Sink& sink) : sink_(sink) {}
+  std::span<std::byte> reserve(std::uint64_t size) override {
+    const std::span<std::byte> memory = sink_.offer_memory(size);
+    if (!memory.empty() && memory.size() < size) {
+      fail(Code::kInvalidArgument, "the sink offered {} bytes, but {} are needed", memory.size(), size);
+    }
+    return memory;
+  }
+  void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override { sink_.write(bytes); }
+
+ private:
+  Sink& sink_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> descriptor_target(int fd, std::string name) {
+  return std::make_unique<DescriptorTarget>(fd, std::move(name));
+}
+
+std::unique_ptr<Target> stream_target(std::ostream& stream, std::string name) {
+  return std::make_unique<StreamTarget>(stream, std::move(name));
+}
+
+std::unique_ptr<Target> buffer_target(std::vector<std::byte>& buffer) {
+  return std::make_unique<BufferTarget>(buffer);
+}
+
+std::unique_ptr<Target> sink_target(Sink& sink) { return std::make_unique<SinkTarget>(sink); }
+
+}  // namespace keg::io
