@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tensorkeg/limits.hpp"
@@ -41,6 +42,14 @@ class Encoder {
   template <class... T>
   [[nodiscard]] bool try_write(const T&... values) noexcept {
     return serial::catching(status_, position(), [&] { return run(values...); });
+  }
+
+  /// Passes over `size` bytes for the caller to fill, as with cudaMemcpy. Null on failure.
+  [[nodiscard]] std::byte* try_claim(std::size_t size) noexcept {
+    if (status_ && size > memory_.remaining()) {
+      status_ = Status(Code::kInvalidArgument, serial::kNoRoom, position(), size, memory_.remaining());
+    }
+    return status_ ? std::exchange(memory_.at, memory_.at + size) : nullptr;
   }
 
   /// The number of bytes written.

@@ -90,4 +90,21 @@ std::vector<Named> flatten(const Value& tree, const WriteOptions& options, const
   return Flattener(options, rules).flatten(tree);
 }
 
+void refuse_metadata(const WriteOptions& options, std::string_view format) {
+  if (!options.metadata.is_null() && !options.metadata.as_map().empty())
+    refuse_or_drop(options, format, "metadata");
+}
+
+Tensor only_tensor(const Value& tree, const WriteOptions& options, const FlatRules& rules) {
+  refuse_metadata(options, rules.format);
+  const std::vector<Named> tensors = flatten(tree, options, rules);
+  if (tensors.size() != 1) {
+    fail(Code::kUnsupported, "the {} format holds exactly one tensor, and there are {}", rules.format,
+         tensors.size());
+  }
+  if (!tensors[0].name.empty())
+    refuse_or_drop(options, rules.format, "the name of tensor " + quote(tensors[0].name));
+  return tensors[0].tensor;
+}
+
 }  // namespace keg::formats

@@ -30,4 +30,10 @@ struct FlatRules {
 /// that collide and tensors that the rules object to go through `refuse_or_drop`.
 std::vector<Named> flatten(const Value& tree, const WriteOptions& options, const FlatRules& rules);
 
+/// For a format with no place for the `metadata` option.
+void refuse_metadata(const WriteOptions& options, std::string_view format);
+
+/// For a format that holds one tensor, with no name and no metadata.
+Tensor only_tensor(const Value& tree, const WriteOptions& options, const FlatRules& rules);
+
 }  // namespace keg::formats

@@ -4,6 +4,9 @@
 #include "formats/format.hpp"
 #include "formats/keg/keg.hpp"
 #include "formats/safetensors/safetensors.hpp"
+#include "formats/tfrs/tfrs.hpp"
+#include "formats/torsh/torsh.hpp"
+#include "formats/tvm/tvm.hpp"
 
 namespace keg::formats {
 namespace {
@@ -11,7 +14,8 @@ namespace {
 // Formats with a magic number come before those that are known by their structure.
 constexpr const Format* kFormats[] = {
     &native::kFormat,
-    &safetensors::kFormat,
+    &torsh::kFormat,  // known exactly by its end, and may start with any magic number
+    &tfrs::kFormat,   &tvm::kTensor, &tvm::kParams, &safetensors::kFormat,
 };
 
 }  // namespace

@@ -260,6 +260,16 @@ TEST(Cursors, KeepTheFirstFailure) {
   EXPECT_FAILS(in.read<bool>(), Code::kTruncated, "at offset 4: expected 4 more bytes, found 2");
 }
 
+TEST(Cursors, LeaveRoomForTheCallerToFill) {
+  std::array<std::byte, 6> buffer{};
+  Encoder<Plugin> out(buffer);
+  out.write(true);
+  EXPECT_EQ(out.try_claim(4), &buffer[1]);
+  EXPECT_EQ(out.position(), 5U);
+  EXPECT_EQ(out.try_claim(SIZE_MAX), nullptr);
+  EXPECT_EQ(out.status().code(), Code::kInvalidArgument);
+}
+
 TEST(Streams, CarryLargeValuesAndReportFailures) {
   vector<int> large(100'000);
   std::iota(large.begin(), large.end(), 0);

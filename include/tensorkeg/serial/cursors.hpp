@@ -23,6 +23,8 @@ template <class Word>
 using Wider = std::conditional_t<sizeof(Word) == 2, std::uint32_t,
                                  std::conditional_t<sizeof(Word) == 4, std::uint64_t, __uint128_t>>;
 
+inline constexpr const char* kNoRoom = "the buffer is too small: expected room for {} more bytes, found {}";
+
 /// The medium that only measures.
 struct Tally {
   std::size_t size = 0;
@@ -174,9 +176,7 @@ class OutCursor : public Cursor<W, Medium> {
   // For memory only.
   KEG_INLINE bool has_room(std::size_t size) {
     if (KEG_LIKELY(medium.holds(size))) return true;
-    return this->fail(Code::kInvalidArgument,
-                      "the buffer is too small: expected room for {} more bytes, found {}", size,
-                      medium.remaining());
+    return this->fail(Code::kInvalidArgument, kNoRoom, size, medium.remaining());
   }
   KEG_INLINE std::byte* advance(std::size_t size) noexcept {
     return std::exchange(medium.at, medium.at + size);
