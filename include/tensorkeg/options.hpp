@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "tensorkeg/limits.hpp"
@@ -15,6 +16,10 @@ using ProgressCallback = std::function<void(std::uint64_t done, std::uint64_t to
 
 /// Asked every few megabytes, on the calling thread only. Returning true ends the call with kCancelled.
 using CancelCallback = std::function<bool()>;
+
+/// Gives the memory that `wanted` is read into: a writable tensor of its dtype and shape, on any device. An
+/// empty result leaves it to the library. It runs on the calling thread, once for tensors that are tied.
+using AllocateCallback = std::function<std::optional<Tensor>(const Tensor& wanted)>;
 
 enum class Compression {
   kNone,
@@ -38,6 +43,9 @@ struct ReadOptions {
   Limits limits{};
   ProgressCallback progress{};
   CancelCallback cancelled{};
+  /// Where the library puts the tensors that it reads. Nothing is mapped unless this is the CPU.
+  Device device{};
+  AllocateCallback allocate{};
 };
 
 struct WriteOptions {

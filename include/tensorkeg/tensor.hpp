@@ -33,7 +33,7 @@ enum class Framework : std::uint8_t { kNone, kNumpy, kTorch, kJax };
 struct Attributes {
   Framework framework = Framework::kNone;
   bool requires_grad = false;
-  /// Where the tensor was when it was first saved.
+  /// Where the tensor was when it was first saved. For a tensor on a device, it is always that device.
   Device saved_on{};
   /// A foreign format's own word for the dtype, where the DType alone would not give it back.
   std::string dtype_spelling{};
@@ -128,6 +128,9 @@ class Tensor {
   [[nodiscard]] Tensor reshape(Shape shape) const;
   /// The same view, with other attributes.
   [[nodiscard]] Tensor with_attributes(Attributes attributes) const;
+  /// The same view of device memory, which is read and written after the work queued on `stream`: for CUDA, a
+  /// `cudaStream_t` that outlives the view. Other tensors use their device's default stream.
+  [[nodiscard]] Tensor with_stream(void* stream) const;
   /// A dense copy of a tensor that is in CPU memory, with its attributes.
   [[nodiscard]] Tensor clone() const;
 

@@ -17,6 +17,14 @@ class Runs {
   Runs(DType dtype, const Shape& shape, const Shape& strides);
   explicit Runs(const Tensor& tensor);
 
+  struct Axis {
+    std::uint64_t count;
+    std::int64_t stride;  ///< In bytes.
+  };
+  /// The grid, innermost first.
+  [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
+  [[nodiscard]] std::uint64_t run_bytes() const { return run_; }
+
   [[nodiscard]] bool is_one_run() const { return axes_.empty(); }
   /// The lowest offset, and one past the highest.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> extent() const { return {lowest_, highest_}; }
@@ -34,10 +42,6 @@ class Runs {
   void scatter(std::byte* base, std::uint64_t position, std::span<const std::byte> in) const;
 
  private:
-  struct Axis {
-    std::uint64_t count;
-    std::int64_t stride;
-  };
   template <bool kGather>
   void copy(std::byte* base, std::int64_t base_offset, std::uint64_t position, std::byte* dense,
             std::uint64_t size) const;

@@ -26,6 +26,15 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
+// Formats and copies then keep the device by keeping the attributes.
+void record_device(Tensor::Impl& impl) {
+  if (impl.device.type == Device::kCpu) return;
+  if (impl.attributes && impl.attributes->saved_on == impl.device) return;
+  Attributes attributes = impl.attributes ? *impl.attributes : Attributes();
+  attributes.saved_on = impl.device;
+  impl.attributes = std::make_shared<const Attributes>(std::move(attributes));
+}
+
 }  // namespace
 
 std::optional<std::uint64_t> dense_size(DType dtype, const Shape& shape) {
@@ -68,6 +77,7 @@ Tensor Tensor::Impl::make(Impl impl) {
   if (impl.big_endian && impl.dtype.block_elements() > 1) {
     fail(Code::kInvalidArgument, "the bytes of {} blocks cannot be swapped", impl.dtype.name());
   }
+  record_device(impl);
   return Tensor(std::make_shared<const Impl>(std::move(impl)));
 }
 
@@ -228,6 +238,13 @@ Tensor Tensor::reshape(Shape new_shape) const {
 Tensor Tensor::with_attributes(Attributes attributes) const {
   auto view = std::make_shared<Impl>(*impl_);
   view->attributes = std::make_shared<const Attributes>(std::move(attributes));
+  record_device(*view);
+  return Tensor(std::move(view));
+}
+
+Tensor Tensor::with_stream(void* stream) const {
+  auto view = std::make_shared<Impl>(*impl_);
+  view->stream = stream;
   return Tensor(std::move(view));
 }
 

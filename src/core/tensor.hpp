@@ -26,6 +26,7 @@ struct Tensor::Impl {
   bool big_endian = false;
   bool writable = false;
   Device device{};
+  void* stream = nullptr;
   std::uint64_t byte_size = 0;
 
   // In memory...

@@ -16,6 +16,8 @@ struct Range {
   std::uint64_t position;
   std::uint64_t size;
   std::byte* to;  ///< Null: check the bytes and keep none.
+  /// A tensor on a device, of the same dtype and shape, that gets the bytes. `to` is then its `data()`.
+  const Tensor* onto = nullptr;
 };
 
 /// Whether the tensor's dense form lies at `data()`, for the CPU to read.
