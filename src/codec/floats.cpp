@@ -30,6 +30,8 @@ constexpr Byte kLongGap = 255;
 constexpr std::size_t kMaxSparseValues = kBlockValues / kMaxValueBytes;
 // Gaps take a byte each. They beat a coded bit array when fewer than one value in this many is not 0.
 constexpr std::size_t kSparseRatio = 32;
+// A mask pays when at least one value in this many is 0.
+constexpr std::size_t kMaskRatio = 12;
 
 struct Scratch {
   PlaneBuffer planes[kMaxValueBytes];
@@ -46,6 +48,26 @@ Scratch& thread_scratch() {
 
 int sign_plane(Layout layout) { return layout.width - (layout.exponent ? 2 : 1); }
 
+// Prefetches a block that starts at `block`, while the last plane, the one that takes computing, is coded.
+Ahead ahead_of(const Byte* block, Layout layout, int plane) {
+  if (block == nullptr || plane != layout.width - 1) return {};
+  return {reinterpret_cast<std::uintptr_t>(block), static_cast<std::size_t>(layout.width)};
+}
+
+// Copies the values at `places` to `out`, XORed with those of `base` unless that is null.
+template <class Value>
+void gather(const Byte* values, const Byte* base, std::span<const std::uint16_t> places, Byte* out) {
+  for (const std::size_t place : places) {
+    Value value;
+    Value old = 0;
+    std::memcpy(&value, values + place * sizeof(Value), sizeof(Value));
+    if (base != nullptr) std::memcpy(&old, base + place * sizeof(Value), sizeof(Value));
+    value ^= old;
+    std::memcpy(out, &value, sizeof(Value));
+    out += sizeof(Value);
+  }
+}
+
 class BlockEncoder {
  public:
   BlockEncoder(const Kernels& kernels, Layout layout, Cursor<Byte>& out)
@@ -53,15 +75,46 @@ class BlockEncoder {
     for (int p = 0; p < kMaxValueBytes; ++p) planes_[p] = scratch_.planes[p].bytes;
   }
 
+  // A delta is likely to be sparse, so its zeros are counted first. Any other block is likely to be dense, so
+  // it is split first, and its zeros are counted only if a sample holds some.
   void encode(const Byte* values, const Byte* base, std::size_t count) {
-    kernels_.split(values, base, count, layout_, planes_);
-    count = remove_zeros(count);
-    for (int p = 0; p < layout_.width; ++p) put_plane(planes_[p], count);
+    Mode mode = kMasked;
+    if (base == nullptr) {
+      kernels_.split(values, base, count, layout_, planes_);
+      mode = guess_mode(count);
+    }
+    std::size_t kept = count;
+    if (mode != kDense) {
+      const Byte top_mask = mode == kSigned ? 0x7f : 0xff;
+      kept -= kernels_.find_zeros(values, base, count, layout_.width, top_mask, scratch_.zeros.bytes);
+    }
+    if (mode == kMasked && kept * kSparseRatio <= count) return encode_sparse(values, base, count);
+
+    if (base != nullptr) kernels_.split(values, base, count, layout_, planes_);
+    // With one plane, its first tier does all that a mask would.
+    if (layout_.width == 1 || (count - kept) * kMaskRatio < count) {
+      put(out_, kDense, 1);
+      return put_planes(count, values + count * layout_.width);
+    }
+    put(out_, mode, 1);
+    put(out_, kept, 2);
+    put_plane(scratch_.zeros.bytes, bit_array_bytes(count));
+    if (mode == kSigned) {
+      Byte* plane = planes_[sign_plane(layout_)];
+      kernels_.take_bits(plane, count, 0x80, scratch_.signs.bytes, plane);
+      put_plane(scratch_.signs.bytes, bit_array_bytes(count));
+    }
+    for (int p = 0; p < layout_.width; ++p) kernels_.drop(scratch_.zeros.bytes, count, planes_[p]);
+    put_planes(kept, nullptr);
   }
 
  private:
-  void put_plane(const Byte* plane, std::size_t count) {
-    encode_plane(kernels_, plane, count, scratch_.tiers, out_);
+  void put_plane(const Byte* plane, std::size_t count, Ahead ahead = {}) {
+    encode_plane(kernels_, plane, count, scratch_.tiers, out_, ahead);
+  }
+
+  void put_planes(std::size_t count, const Byte* next_block) {
+    for (int p = 0; p < layout_.width; ++p) put_plane(planes_[p], count, ahead_of(next_block, layout_, p));
   }
 
   [[nodiscard]] Mode guess_mode(std::size_t count) const {
@@ -75,42 +128,35 @@ class BlockEncoder {
       zeros += any == 0 ? 1 : 0;
       negative += any == 0 ? planes_[sign][sample[i]] >> 7 : 0;
     }
-    if (zeros * 12 < sample.size()) return kDense;
+    if (zeros * kMaskRatio < sample.size()) return kDense;
     return negative * 8 > zeros && layout_.width > 1 ? kSigned : kMasked;
   }
 
-  // Writes the mode and the places of the zeros. Returns how many values are left in the planes.
-  std::size_t remove_zeros(std::size_t count) {
-    Mode mode = guess_mode(count);
-    Byte* zeros = scratch_.zeros.bytes;
-    Byte* signs = scratch_.signs.bytes;
-    if (mode == kSigned) {
-      Byte* plane = planes_[sign_plane(layout_)];
-      kernels_.take_bits(plane, count, 0x80, signs, plane);
+  void encode_sparse(const Byte* values, const Byte* base, std::size_t count) {
+    std::uint16_t buffer[kBlockValues / kSparseRatio];
+    const std::span places(buffer, list_places(count, buffer));
+    Byte* gaps = scratch_.spare.bytes;
+    std::size_t gap_count = 0;
+    std::size_t next = 0;
+    for (const std::size_t place : places) {
+      for (; place - next >= kLongGap; next += kLongGap) gaps[gap_count++] = kLongGap;
+      gaps[gap_count++] = place - next;
+      next = place + 1;
     }
-    const std::size_t kept =
-        count - (mode == kDense ? 0 : kernels_.find_zeros(planes_, layout_.width, count, zeros));
-    if (mode == kMasked && kept * kSparseRatio <= count) mode = kSparse;
-    // With one plane, its first tier does all that a mask would.
-    if (mode == kMasked && layout_.width == 1) mode = kDense;
+    put(out_, kSparse, 1);
+    put(out_, places.size(), 2);
+    put(out_, gap_count, 2);
+    put_plane(gaps, gap_count);
 
-    put(out_, mode, 1);
-    if (mode == kDense) return count;
-    put(out_, kept, 2);
-    if (mode == kSparse) {
-      const std::size_t gaps = gather(count);
-      put(out_, gaps, 2);
-      put_plane(scratch_.spare.bytes, gaps);
-      return kept;
-    }
-    put_plane(zeros, bit_array_bytes(count));
-    if (mode == kSigned) put_plane(signs, bit_array_bytes(count));
-    for (int p = 0; p < layout_.width; ++p) kernels_.drop(zeros, count, planes_[p]);
-    return kept;
+    constexpr decltype(&gather<Byte>) kByWidth[] = {gather<std::uint8_t>, gather<std::uint16_t>,
+                                                    gather<std::uint32_t>, gather<std::uint64_t>};
+    kByWidth[std::countr_zero<unsigned>(layout_.width)](values, base, places, scratch_.spare.bytes);
+    kernels_.split(scratch_.spare.bytes, nullptr, places.size(), layout_, planes_);
+    put_planes(places.size(), nullptr);
   }
 
-  // Moves the few values that are not 0 to the front of the planes. Returns how many gaps it wrote.
-  std::size_t gather(std::size_t count) {
+  // Writes the places of the values that are not 0, and returns how many they are.
+  std::size_t list_places(std::size_t count, std::uint16_t* places) {
     Byte* zeros = scratch_.zeros.bytes;
     if (count % 8 != 0) zeros[count / 8] |= 0xff << count % 8;
     std::memset(zeros + bit_array_bytes(count), 0xff, 8);
@@ -126,24 +172,13 @@ class BlockEncoder {
       words[word_count] = first;
       word_count += present(first) != 0 ? 1 : 0;
     }
-    std::uint16_t places[kBlockValues / kSparseRatio];
     std::size_t kept = 0;
     for (const std::size_t first : std::span(words, word_count)) {
       for (auto word = present(first); word != 0; word &= word - 1) {
         places[kept++] = first + std::countr_zero(word);
       }
     }
-    for (Byte* plane : std::span(planes_, layout_.width)) {
-      for (std::size_t i = 0; i < kept; ++i) plane[i] = plane[places[i]];
-    }
-    Byte* gaps = scratch_.spare.bytes;
-    std::size_t next = 0;
-    for (const std::size_t place : std::span(places, kept)) {
-      for (; place - next >= kLongGap; next += kLongGap) *gaps++ = kLongGap;
-      *gaps++ = place - next;
-      next = place + 1;
-    }
-    return gaps - scratch_.spare.bytes;
+    return kept;
   }
 
   const Kernels& kernels_;
@@ -181,7 +216,7 @@ class BlockDecoder {
   [[nodiscard]] bool decode(Byte* block, std::size_t count) {
     const std::size_t mode = get(in_, 1);
     if (mode == kSparse) return decode_sparse(block, count);
-    if (mode > kSparse || !(mode == kDense ? get_planes(count) : get_masked(count, mode == kSigned))) {
+    if (mode > kSparse || !(mode == kDense ? get_planes(count, block) : get_masked(count, mode == kSigned))) {
       return false;
     }
     kernels_.merge(planes_, is_delta_ ? block : nullptr, count, layout_, block);
@@ -189,12 +224,14 @@ class BlockDecoder {
   }
 
  private:
-  const Byte* get_plane(std::size_t count, PlaneBuffer& buffer) {
-    return decode_plane(kernels_, in_, count, scratch_.tiers, buffer);
+  const Byte* get_plane(std::size_t count, PlaneBuffer& buffer, Ahead ahead = {}) {
+    return decode_plane(kernels_, in_, count, scratch_.tiers, buffer, ahead);
   }
 
-  bool get_planes(std::size_t count) {
-    for (int p = 0; p < layout_.width; ++p) planes_[p] = get_plane(count, scratch_.planes[p]);
+  bool get_planes(std::size_t count, const Byte* block) {
+    for (int p = 0; p < layout_.width; ++p) {
+planes_[p] = get_plane(count, scratch_.planes[p], ahead_of(block, layout_, p));
+}
     return std::find(planes_, planes_ + layout_.width, nullptr) == planes_ + layout_.width;
   }
 
@@ -209,7 +246,7 @@ class BlockDecoder {
       if (packed == nullptr) return false;
       if (packed != padded) std::memcpy(padded, packed, kept);
       Byte* plane = scratch_.planes[p].bytes;
-      if (kernels_.decode_tier(zeros, count, Tier{.bits = 1}, padded, plane) != kept) return false;
+      if (kernels_.decode_tier(zeros, count, Tier{.bits = 1}, padded, plane, {}) != kept) return false;
       if (has_signs && p == sign_plane(layout_)) kernels_.add_bits(signs, count, 0x80, plane);
       planes_[p] = plane;
     }
@@ -221,7 +258,7 @@ class BlockDecoder {
     const std::size_t gap_count = get(in_, 2);
     if (kept > kMaxSparseValues || gap_count > count) return false;
     const Byte* gaps = get_plane(gap_count, scratch_.zeros);
-    if (gaps == nullptr || !get_planes(kept)) return false;
+    if (gaps == nullptr || !get_planes(kept, nullptr)) return false;
     kernels_.merge(planes_, nullptr, kept, layout_, scratch_.spare.bytes);
     if (!is_delta_) std::memset(block, 0, count * layout_.width);
     constexpr decltype(&scatter<Byte>) kByWidth[] = {scatter<std::uint8_t>, scatter<std::uint16_t>,

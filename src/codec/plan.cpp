@@ -21,14 +21,15 @@ constexpr std::uint32_t kNoiseCost = kBit + 1;
 
 using Histogram = std::array<std::uint16_t, 256>;
 
-// 128 random bytes hold 101 different ones, give or take 4. With 7 random bits they hold 81.
+// 128 random bytes hold 101 different ones, give or take 4. With 7 random bits they hold 81: such a plane is
+// worth planning only if it is long.
 bool looks_random(const Byte* plane, std::size_t count) {
   const Sample sample(count, 128);
   std::array<Byte, 256> seen{};
   for (std::size_t i = 0; i < sample.size(); ++i) seen[plane[sample[i]]] = 1;
   Byte distinct = 0;
   for (const Byte one : seen) distinct += one;
-  return distinct >= 92;
+  return distinct >= (count < kSamples ? 72 : 92);
 }
 
 // The cheapest tiers for one histogram, found by dynamic programming over its symbols, commonest first.

@@ -22,7 +22,7 @@ void put_bytes(Cursor<Byte>& out, const Byte* bytes, std::size_t size) {
 }
 
 void encode_with(const Kernels& kernels, const Plan& plan, const Byte* plane, std::size_t count,
-                 Byte* scratch, Cursor<Byte>& out) {
+                 Byte* scratch, Cursor<Byte>& out, Ahead ahead) {
   Byte* header = out.take(kHeaderBytes);
   Byte* noise = out.take(std::popcount(plan.noise) * bit_array_bytes(count));
   if (!out.ok()) return;
@@ -37,7 +37,7 @@ void encode_with(const Kernels& kernels, const Plan& plan, const Byte* plane, st
     put_bytes(out, tier.symbols + 1, (1 << tier.bits) - 1);
     Byte* arrays = out.take(tier.bits * bit_array_bytes(count));
     if (arrays == nullptr) return;
-    count = kernels.encode_tier(plane, count, tier, arrays, scratch);
+    count = kernels.encode_tier(plane, count, tier, arrays, scratch, tiers == 0 ? ahead : Ahead{});
     plane = scratch;
     put(out, count, 2);
   }
@@ -50,20 +50,20 @@ void encode_with(const Kernels& kernels, const Plan& plan, const Byte* plane, st
 }  // namespace
 
 void encode_plane(const Kernels& kernels, const Byte* plane, std::size_t count, PlaneBuffer& scratch,
-                  Cursor<Byte>& out) {
+                  Cursor<Byte>& out, Ahead ahead) {
   const Cursor<Byte> start = out;
   if (!is_constant(plane, count)) {
     const Plan plan = plan_plane(plane, count);
-    encode_with(kernels, plan, plane, count, scratch.bytes, out);
+    encode_with(kernels, plan, plane, count, scratch.bytes, out, ahead);
     if (out.ok() && start.left() - out.left() <= kHeaderBytes + count) return;
     // The sample misled.
     out = start;
   }
-  encode_with(kernels, Plan{}, plane, count, scratch.bytes, out);
+  encode_with(kernels, Plan{}, plane, count, scratch.bytes, out, ahead);
 }
 
 const Byte* decode_plane(const Kernels& kernels, Cursor<const Byte>& in, std::size_t count,
-                         PlaneBuffer& scratch, PlaneBuffer& plane) {
+                         PlaneBuffer& scratch, PlaneBuffer& plane, Ahead ahead) {
   const Byte noise = get(in, 1);
   const std::size_t shape = get(in, 1);
   if (noise == 0 && shape == 0) return in.take(count);
@@ -97,7 +97,8 @@ const Byte* decode_plane(const Kernels& kernels, Cursor<const Byte>& in, std::si
     std::memcpy(done, rest, counts[tier_count]);
   }
   for (std::size_t t = tier_count; t-- > 0; std::swap(done, next)) {
-    if (kernels.decode_tier(arrays[t], counts[t], tiers[t], done, next) != counts[t + 1]) return nullptr;
+    const Ahead hint = t == 0 ? ahead : Ahead{};
+    if (kernels.decode_tier(arrays[t], counts[t], tiers[t], done, next, hint) != counts[t + 1]) return nullptr;
   }
   kernels.add_bits(noise_arrays, count, noise, done);
   return done;

@@ -48,11 +48,11 @@ inline std::size_t get(Cursor<const Byte>& in, int bytes) {
 
 /// Appends the padded `plane`. `out` fails if it is too small.
 void encode_plane(const Kernels& kernels, const Byte* plane, std::size_t count, PlaneBuffer& scratch,
-                  Cursor<Byte>& out);
+                  Cursor<Byte>& out, Ahead ahead);
 
 /// Reads a plane of `count` bytes, at most kBlockValues. Returns where they are, which is `plane` or a part
 /// of the input, or null if the input is not valid.
 const Byte* decode_plane(const Kernels& kernels, Cursor<const Byte>& in, std::size_t count,
-                         PlaneBuffer& scratch, PlaneBuffer& plane);
+                         PlaneBuffer& scratch, PlaneBuffer& plane, Ahead ahead);
 
 }  // namespace keg::codec

@@ -34,6 +34,13 @@ struct Tier {
   Byte symbols[1 << kMaxTierBits] = {};
 };
 
+/// Memory for a kernel to prefetch while it computes, so that the next step does not wait for it: `width`
+/// bytes for each byte of the plane. It need not be valid.
+struct Ahead {
+  std::uintptr_t address = 0;
+  std::size_t width = 0;
+};
+
 struct Kernels {
   const char* name;
 
@@ -51,13 +58,15 @@ struct Kernels {
   /// Writes the codes as `tier.bits` bit arrays, and the escaped bytes to `escaped`. Returns how many those
   /// are. `plane` and `escaped` are padded, and may be the same.
   std::size_t (*encode_tier)(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays,
-                             Byte* escaped);
+                             Byte* escaped, Ahead ahead);
   /// The reverse. Returns how many escaped bytes it took. `escaped` and `plane` are padded and distinct.
   std::size_t (*decode_tier)(const Byte* arrays, std::size_t count, const Tier& tier, const Byte* escaped,
-                             Byte* plane);
+                             Byte* plane, Ahead ahead);
 
-  /// Writes a bit array of the values that are 0 in all `width` padded planes. Returns how many are set.
-  std::size_t (*find_zeros)(const Byte* const* planes, int width, std::size_t count, Byte* zeros);
+  /// Writes a bit array of the values that are 0, once XORed with `base` unless that is null, and once their
+  /// top byte is ANDed with `top_mask`. Returns how many those are.
+  std::size_t (*find_zeros)(const Byte* values, const Byte* base, std::size_t count, int width, Byte top_mask,
+                            Byte* zeros);
   /// Moves the bytes whose bit is clear to the front of the padded `plane`. A tier of one bit, whose symbol
   /// is 0, puts them back.
   void (*drop)(const Byte* dropped, std::size_t count, Byte* plane);

@@ -56,7 +56,7 @@ void add_bits(const Byte* arrays, std::size_t count, Byte mask, Byte* plane) {
   }
 }
 
-std::size_t encode_tier(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays, Byte* escaped) {
+std::size_t encode_tier(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays, Byte* escaped, Ahead /*ahead*/) {
   const int bits = tier.bits;
   Byte codes[256] = {};
   for (int code = 1; code < 1 << bits; ++code) codes[tier.symbols[code]] = code;
@@ -74,7 +74,7 @@ std::size_t encode_tier(const Byte* plane, std::size_t count, const Tier& tier, 
 }
 
 std::size_t decode_tier(const Byte* arrays, std::size_t count, const Tier& tier, const Byte* escaped,
-                        Byte* plane) {
+                        Byte* plane, Ahead /*ahead*/) {
   const std::size_t stride = bit_array_bytes(count);
   std::size_t escapes = 0;
   for (std::size_t i = 0; i < count; ++i) {
@@ -87,12 +87,15 @@ std::size_t decode_tier(const Byte* arrays, std::size_t count, const Tier& tier,
   return escapes;
 }
 
-std::size_t find_zeros(const Byte* const* planes, int width, std::size_t count, Byte* zeros) {
+std::size_t find_zeros(const Byte* values, const Byte* base, std::size_t count, int width, Byte top_mask, Byte* zeros) {
   std::memset(zeros, 0, bit_array_bytes(count));
   std::size_t found = 0;
   for (std::size_t i = 0; i < count; ++i) {
     int any = 0;
-    for (int p = 0; p < width; ++p) any |= planes[p][i];
+    for (int p = 0; p < width; ++p) {
+      const Byte byte = values[i * width + p] ^ (base != nullptr ? base[i * width + p] : 0);
+      any |= p == width - 1 ? byte & top_mask : byte;
+    }
     or_bit(zeros, i, any == 0 ? 1 : 0);
     found += any == 0 ? 1 : 0;
   }

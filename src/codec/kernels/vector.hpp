@@ -68,6 +68,14 @@ class VectorKernels {
       mask &= valid();
       std::memcpy(array + at / 8, &mask, (lanes + 7) / 8);
     }
+    [[gnu::always_inline]] void prefetch(Ahead ahead) const {
+      if (ahead.width == 0) return;
+#pragma GCC unroll 4
+      for (std::size_t lane = 0; lane < kLanes; lane += 16) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the buffer, where a pointer must not go.
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address + (at + lane) * ahead.width), 0, 2);
+      }
+    }
   };
 
   // Bodies are structs because compilers differ on whether a lambda inherits the target.
@@ -99,6 +107,19 @@ class VectorKernels {
     for (int i = 0; i < kWidth; ++i) v[i] = next[i];
   }
 
+  // Loads kLanes values as one vector for each of their bytes, and moves the pointers past them.
+  template <int kWidth>
+  [[gnu::always_inline]] static void load_values(const Byte*& values, const Byte*& base, Vector (&v)[kWidth]) {
+#pragma GCC unroll 8
+    for (int p = 0; p < kWidth; ++p, values += kLanes) v[p] = load(values);
+    if (base != nullptr) {
+#pragma GCC unroll 8
+      for (int p = 0; p < kWidth; ++p, base += kLanes) v[p] ^= load(base);
+    }
+#pragma GCC unroll 3
+    for (int round = 1; round < kWidth; round *= 2) unzip_all(v);
+  }
+
   template <int kWidth>
   static void split_width(const Byte* values, const Byte* base, std::size_t count, Layout layout,
                           Byte* const* planes) {
@@ -106,15 +127,8 @@ class VectorKernels {
     std::memcpy(static_cast<void*>(to), static_cast<const void*>(planes), sizeof(to));
     for (; count >= kLanes; count -= kLanes) {
       Vector v[kWidth];
-#pragma GCC unroll 8
-      for (int p = 0; p < kWidth; ++p, values += kLanes) v[p] = load(values);
-      if (base != nullptr) {
-#pragma GCC unroll 8
-        for (int p = 0; p < kWidth; ++p, base += kLanes) v[p] ^= load(base);
-      }
+      load_values(values, base, v);
       if constexpr (kWidth > 1) {
-#pragma GCC unroll 3
-        for (int round = 1; round < kWidth; round *= 2) unzip_all(v);
         if (layout.exponent) {
           const Vector high = v[kWidth - 1];
           const Vector low = v[kWidth - 2];
@@ -213,8 +227,10 @@ class VectorKernels {
     Byte* arrays;
     std::size_t stride;
     Byte* escaped;
+    Ahead ahead;
 
     [[gnu::always_inline]] void operator()(Step step) {
+      step.prefetch(ahead);
       const Vector v = load(plane + step.at);
       Mask coded = 0;
 #pragma GCC unroll 4
@@ -236,8 +252,8 @@ class VectorKernels {
 
   template <int kBits>
   static std::size_t encode_bits(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays,
-                                 Byte* escaped) {
-    EncodeTier<kBits> body{{}, plane, arrays, bit_array_bytes(count), escaped};
+                                 Byte* escaped, Ahead ahead) {
+    EncodeTier<kBits> body{{}, plane, arrays, bit_array_bytes(count), escaped, ahead};
 #pragma GCC unroll 16
     for (int code = 1; code < 1 << kBits; ++code) body.symbols[code] = splat(tier.symbols[code]);
     run(count, body);
@@ -245,10 +261,10 @@ class VectorKernels {
   }
 
   static std::size_t encode_tier(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays,
-                                 Byte* escaped) {
+                                 Byte* escaped, Ahead ahead) {
     constexpr decltype(&encode_tier) kByBits[] = {encode_bits<1>, encode_bits<2>, encode_bits<3>,
                                                   encode_bits<4>};
-    return kByBits[tier.bits - 1](plane, count, tier, arrays, escaped);
+    return kByBits[tier.bits - 1](plane, count, tier, arrays, escaped, ahead);
   }
 
   template <int kBits>
@@ -258,8 +274,10 @@ class VectorKernels {
     std::size_t stride;
     const Byte* escaped;
     Byte* plane;
+    Ahead ahead;
 
     [[gnu::always_inline]] void operator()(Step step) {
+      step.prefetch(ahead);
       Vector codes{};
       Mask coded = 0;
 #pragma GCC unroll 4
@@ -277,47 +295,40 @@ class VectorKernels {
 
   template <int kBits>
   static std::size_t decode_bits(const Byte* arrays, std::size_t count, const Tier& tier, const Byte* escaped,
-                                 Byte* plane) {
-    DecodeTier<kBits> body{Isa::table(tier.symbols), arrays, bit_array_bytes(count), escaped, plane};
+                                 Byte* plane, Ahead ahead) {
+    DecodeTier<kBits> body{Isa::table(tier.symbols), arrays, bit_array_bytes(count), escaped, plane, ahead};
     run(count, body);
     return body.escaped - escaped;
   }
 
   static std::size_t decode_tier(const Byte* arrays, std::size_t count, const Tier& tier, const Byte* escaped,
-                                 Byte* plane) {
+                                 Byte* plane, Ahead ahead) {
     constexpr decltype(&decode_tier) kByBits[] = {decode_bits<1>, decode_bits<2>, decode_bits<3>,
                                                   decode_bits<4>};
-    return kByBits[tier.bits - 1](arrays, count, tier, escaped, plane);
+    return kByBits[tier.bits - 1](arrays, count, tier, escaped, plane, ahead);
   }
 
   template <int kWidth>
-  struct FindZero {
-    const Byte* planes[kWidth];
-    Byte* zeros;
-    std::size_t found;
-
-    [[gnu::always_inline]] void operator()(Step step) {
-      Vector any{};
+  static std::size_t find_width(const Byte* values, const Byte* base, std::size_t count, int /*width*/,
+                                Byte top_mask, Byte* zeros) {
+    std::size_t found = 0;
+    for (; count >= kLanes; count -= kLanes, zeros += sizeof(Mask)) {
+      Vector v[kWidth];
+      load_values(values, base, v);
+      Vector any = v[kWidth - 1] & top_mask;
 #pragma GCC unroll 8
-      for (int p = 0; p < kWidth; ++p) any |= load(planes[p] + step.at);
-      const Mask mask = Isa::top_bits(equal(any, Vector{})) & step.valid();
-      step.write(mask, zeros);
+      for (int p = 0; p < kWidth - 1; ++p) any |= v[p];
+      const Mask mask = Isa::top_bits(equal(any, Vector{}));
+      std::memcpy(zeros, &mask, sizeof(mask));
       found += __builtin_popcountll(mask);
     }
-  };
-
-  template <int kWidth>
-  static std::size_t find_width(const Byte* const* planes, int /*width*/, std::size_t count, Byte* zeros) {
-    FindZero<kWidth> body{{}, zeros, 0};
-#pragma GCC unroll 8
-    for (int p = 0; p < kWidth; ++p) body.planes[p] = planes[p];
-    run(count, body);
-    return body.found;
+    return found + kScalarKernels.find_zeros(values, base, count, kWidth, top_mask, zeros);
   }
 
-  static std::size_t find_zeros(const Byte* const* planes, int width, std::size_t count, Byte* zeros) {
+  static std::size_t find_zeros(const Byte* values, const Byte* base, std::size_t count, int width,
+                                Byte top_mask, Byte* zeros) {
     constexpr decltype(&find_zeros) kByWidth[] = {find_width<1>, find_width<2>, find_width<4>, find_width<8>};
-    return kByWidth[__builtin_ctz(width)](planes, width, count, zeros);
+    return kByWidth[__builtin_ctz(width)](values, base, count, width, top_mask, zeros);
   }
 
   struct Drop {
