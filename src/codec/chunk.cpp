@@ -16,7 +16,7 @@ using Bytes = std::span<const std::byte>;
 // Below these sizes a codec's headers eat what it could save.
 constexpr std::size_t kMinFloatBytes = 32;
 constexpr std::size_t kMinZstdBytes = 256;
-constexpr std::size_t kZstdSampleBytes = 8192;
+constexpr std::size_t kSampleBytes = 8192;
 constexpr int kFastLevel = 1;
 constexpr int kDefaultLevel = 3;
 
@@ -34,27 +34,35 @@ Layout layout_of(DType dtype, std::size_t size) {
 class Contest {
  public:
   Contest(Bytes chunk, DType dtype, std::span<std::byte> out)
-      : chunk_(chunk), dtype_(dtype), out_(out), best_{Id::kRaw, chunk.size()} {}
-
-  [[nodiscard]] std::size_t best_size() const { return best_.size; }
+      : chunk_(chunk),
+        dtype_(dtype),
+        layout_(layout_of(dtype, chunk.size())),
+        out_(out),
+        best_{Id::kRaw, chunk.size()} {}
 
   void try_floats(Bytes base) {
     if (chunk_.size() < kMinFloatBytes) return;
-    const Layout layout = layout_of(dtype_, chunk_.size());
-    keep(base.empty() ? Id::kFloat : Id::kXor, float_encode(chosen_kernels(), chunk_, base, layout, room()));
+    keep(base.empty() ? Id::kFloat : Id::kXor, float_encode(chosen_kernels(), chunk_, base, layout_, room()));
   }
 
   void try_zstd(int level) { keep(Id::kZstd, zstd_encode(chunk_, level, room())); }
+
+  // Coding the chunk without its base takes as long again. It has little to win against a small delta, and
+  // for floats a sample tells whether it can.
+  [[nodiscard]] bool may_beat_delta() const {
+    if (best_.size <= chunk_.size() / 16) return false;
+    if (!is_float(dtype_) || !worth_sampling()) return true;
+    const std::size_t goal = std::max(scaled_best() * 11 / 10, kSampleBytes / 4);
+    return float_encode(chosen_kernels(), sample(), {}, layout_, spare().first(goal)).has_value();
+  }
 
   // zstd is ten times slower than the float codec, so a sample must show that it saves a tenth more. Floats
   // are not even sampled unless they shrank so far that they must be a mask or a pattern.
   [[nodiscard]] bool zstd_looks_better() const {
     if (best_.size < kMinZstdBytes || (is_float(dtype_) && best_.size > chunk_.size() / 4)) return false;
-    if (chunk_.size() <= 2 * kZstdSampleBytes) return true;
-    const Bytes sample = chunk_.subspan((chunk_.size() - kZstdSampleBytes) / 2, kZstdSampleBytes);
-    const std::size_t goal = best_.size * kZstdSampleBytes / chunk_.size() * 9 / 10;
-    const auto size = zstd_encode(sample, kFastLevel, spare());
-    return size && *size < goal;
+    if (!worth_sampling()) return true;
+    const auto size = zstd_encode(sample(), kFastLevel, spare());
+    return size && *size < scaled_best() * 9 / 10;
   }
 
   Encoded finish() {
@@ -67,6 +75,13 @@ class Contest {
     thread_local const auto bytes = std::make_unique_for_overwrite<std::array<std::byte, kChunkBytes>>();
     return *bytes;
   }
+
+  [[nodiscard]] bool worth_sampling() const { return chunk_.size() > 2 * kSampleBytes; }
+  [[nodiscard]] Bytes sample() const {
+    return chunk_.subspan((chunk_.size() - kSampleBytes) / 2 / kMaxValueBytes * kMaxValueBytes, kSampleBytes);
+  }
+  // What the best codec so far would make of the sample.
+  [[nodiscard]] std::size_t scaled_best() const { return best_.size * kSampleBytes / chunk_.size(); }
 
   // Where the next codec writes. It has to beat the best so far to fit.
   [[nodiscard]] std::span<std::byte> room() const {
@@ -81,6 +96,7 @@ class Contest {
 
   Bytes chunk_;
   DType dtype_;
+  Layout layout_;
   std::span<std::byte> out_;
   Encoded best_;
 };
@@ -110,8 +126,7 @@ Encoded encode(Bytes chunk, DType dtype, Compression compression, Bytes base, st
   if (!base.empty()) {
     if (std::memcmp(chunk.data(), base.data(), chunk.size()) == 0) return {Id::kSame, 0};
     contest.try_floats(base);
-    // Coding the chunk alone takes as long again, and has little to win against a delta this small.
-    if (contest.best_size() <= chunk.size() / 16) return contest.finish();
+    if (!contest.may_beat_delta()) return contest.finish();
   }
   if (compression == Compression::kZstd) {
     contest.try_zstd(kDefaultLevel);

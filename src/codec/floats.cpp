@@ -230,8 +230,8 @@ class BlockDecoder {
 
   bool get_planes(std::size_t count, const Byte* block) {
     for (int p = 0; p < layout_.width; ++p) {
-planes_[p] = get_plane(count, scratch_.planes[p], ahead_of(block, layout_, p));
-}
+      planes_[p] = get_plane(count, scratch_.planes[p], ahead_of(block, layout_, p));
+    }
     return std::find(planes_, planes_ + layout_.width, nullptr) == planes_ + layout_.width;
   }
 

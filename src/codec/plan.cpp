@@ -36,20 +36,22 @@ bool looks_random(const Byte* plane, std::size_t count) {
 class Ladder {
  public:
   Ladder(const Histogram& histogram, std::size_t samples, std::size_t count) {
-    for (std::uint32_t symbol = 0; symbol < 256; ++symbol) {
-      ranked_[size_] = std::uint32_t{histogram[symbol]} << 8 | symbol;
-      size_ += histogram[symbol] != 0 ? 1 : 0;
-    }
-    if (size_ > kMaxSymbols) return;
+    std::uint32_t left = list_symbols(histogram, samples, 1);
+    if (size_ > kMaxSymbols) left = list_symbols(histogram, samples, 3);
+    if (!usable()) return;
     std::sort(ranked_, ranked_ + size_, std::greater());
 
     const std::uint32_t table_byte = 8 * kBit * samples / count;
-    std::uint32_t costs[kMaxSymbols + (1 << kMaxTierBits)] = {};
-    std::uint32_t left = ranked_[size_ - 1] >> 8;
+    std::uint32_t costs[kMaxSymbols + (1 << kMaxTierBits)];
+    std::fill_n(costs + size_, 1 << kMaxTierBits, left * 8 * kBit);
+    int rank = size_ - 1;
     // The last symbol is free if it proves to be the only one left. If not, one bit tells it from the rest.
-    bits_[size_ - 1] = left > 2 ? 1 : 0;
-    costs[size_ - 1] = left > 2 ? 0 : left * 8 * kBit;
-    for (int rank = size_ - 2; rank >= 0; --rank) {
+    if (left == 0 && ranked_[rank] >> 8 > 2) {
+      left = ranked_[rank] >> 8;
+      bits_[rank] = 1;
+      costs[rank--] = 0;
+    }
+    for (; rank >= 0; --rank) {
       left += ranked_[rank] >> 8;
       std::uint32_t best = left * 8 * kBit << 3;
       for (int bits = 1; bits <= kMaxTierBits; ++bits) {
@@ -64,11 +66,11 @@ class Ladder {
     cost_ = costs[0];
   }
 
-  [[nodiscard]] bool usable() const { return size_ <= kMaxSymbols; }
+  [[nodiscard]] bool usable() const { return size_ > 0 && size_ <= kMaxSymbols; }
   [[nodiscard]] std::uint32_t cost() const { return cost_; }
 
-  // Codes left over go to symbols that the sample missed: those just below the commonest are the likeliest.
-  [[nodiscard]] Plan plan(const Histogram& histogram, Byte noise) const {
+  // Codes left over go to symbols too rare to be ranked: those just below the commonest are the likeliest.
+  [[nodiscard]] Plan plan(Byte noise) const {
     Plan plan{.noise = noise, .tier_count = 0, .tiers = {}};
     Byte spare = ranked_[0] & 0xff;
     for (int rank = 0; rank < size_ && bits_[rank] != 0 && plan.tier_count < kMaxTiers;) {
@@ -76,7 +78,7 @@ class Ladder {
       tier.bits = bits_[rank];
       for (int code = 1; code < 1 << tier.bits; ++code, ++rank) {
         if (rank >= size_) {
-          while (histogram[--spare] != 0) continue;
+          while (is_ranked(--spare)) continue;
         }
         tier.symbols[code] = rank < size_ ? ranked_[rank] & 0xff : spare;
       }
@@ -85,21 +87,43 @@ class Ladder {
   }
 
  private:
+  // Lists the symbols seen at least `least` times. Returns how many samples the others make up.
+  std::uint32_t list_symbols(const Histogram& histogram, std::uint32_t samples, std::uint32_t least) {
+    int size = 0;
+    for (std::uint32_t symbol = 0; symbol < 256; ++symbol) {
+      ranked_[size] = std::uint32_t{histogram[symbol]} << 8 | symbol;
+      size += histogram[symbol] >= least ? 1 : 0;
+    }
+    size_ = size;
+    for (int rank = 0; rank < size; ++rank) samples -= ranked_[rank] >> 8;
+    return samples;
+  }
+
+  [[nodiscard]] bool is_ranked(Byte symbol) const {
+    return std::any_of(ranked_, ranked_ + size_,
+                       [symbol](std::uint32_t key) { return (key & 0xff) == symbol; });
+  }
+
   std::uint32_t ranked_[256];  // Each is a count above a symbol's 8 bits.
   Byte bits_[kMaxSymbols];     // Of the tier that starts at each rank, or 0 to store the bytes as they are.
   int size_ = 0;
   std::uint32_t cost_ = 0;
 };
 
-// If `bit` is set about half the time, clears it in every symbol and returns true.
-bool fold_if_balanced(Histogram& histogram, std::size_t samples, int bit) {
-  std::uint16_t set = 0;
-  for (int symbol = 0; symbol < 256; ++symbol) set += histogram[symbol] * ((symbol & bit) != 0 ? 1 : 0);
-  if (3 * std::size_t{set} < samples || 3 * std::size_t{set} > 2 * samples) return false;
-  for (int symbol = bit; symbol < 256; symbol = (symbol + 1) | bit) {
-    histogram[symbol - bit] += histogram[symbol];
-    histogram[symbol] = 0;
+// If `bit` is set about half the time, clears it in every symbol and returns true. The loop is shaped, and
+// kept to 16 bits, so that compilers vectorise it.
+bool fold_if_balanced(Histogram& histogram, std::size_t samples, std::uint16_t bit) {
+  std::uint16_t wide[256 + 128] = {};
+  std::ranges::copy(histogram, wide);
+  Histogram folded;
+  std::uint16_t clear = 0;
+  for (std::uint16_t symbol = 0; symbol < 256; ++symbol) {
+    const std::uint16_t keep = static_cast<std::uint16_t>(symbol & bit) == 0 ? 0xffff : 0;
+    clear += wide[symbol] & keep;
+    folded[symbol] = (wide[symbol] + (wide + bit)[symbol]) & keep;
   }
+  if (3 * std::size_t{clear} < samples || 3 * std::size_t{clear} > 2 * samples) return false;
+  histogram = folded;
   return true;
 }
 
@@ -126,12 +150,13 @@ Plan plan_plane(const Byte* plane, std::size_t count) {
     }
     const Ladder ladder(histogram, sample.size(), count);
     if (!ladder.usable()) continue;
-    if (noise_cost + ladder.cost() < best_cost) {
+    const bool better = noise_cost + ladder.cost() < best_cost;
+    if (better) {
       best_cost = noise_cost + ladder.cost();
-      best = ladder.plan(histogram, noise);
+      best = ladder.plan(noise);
     }
-    // So few bits of code have little noise left in them.
-    if (ladder.cost() < sample.size() * kBit * 7 / 2) break;
+    // So few bits of code have little noise left in them, unless the last bit was noise.
+    if (ladder.cost() < sample.size() * kBit * 7 / 2 && (bit == 0 || !better)) break;
   }
   return best;
 }

@@ -98,9 +98,10 @@ const Byte* decode_plane(const Kernels& kernels, Cursor<const Byte>& in, std::si
   }
   for (std::size_t t = tier_count; t-- > 0; std::swap(done, next)) {
     const Ahead hint = t == 0 ? ahead : Ahead{};
-    if (kernels.decode_tier(arrays[t], counts[t], tiers[t], done, next, hint) != counts[t + 1]) return nullptr;
+    if (kernels.decode_tier(arrays[t], counts[t], tiers[t], done, next, hint) != counts[t + 1])
+      return nullptr;
   }
-  kernels.add_bits(noise_arrays, count, noise, done);
+  if (noise != 0) kernels.add_bits(noise_arrays, count, noise, done);
   return done;
 }
 

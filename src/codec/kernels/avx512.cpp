@@ -54,7 +54,10 @@ struct Avx512 {
   }
 
   static Vector expand(const Byte* in, Mask mask, Vector /*spread_mask*/) {
-    return bytes(_mm512_maskz_expand_epi8(mask, _mm512_loadu_si512(in)));
+    __m512i source = _mm512_loadu_si512(in);
+    // Keeps the load a plain one, which need not wait for the mask.
+    asm("" : "+v"(source));
+    return bytes(_mm512_maskz_expand_epi8(mask, source));
   }
 
   static void permute(Vector& a, Vector& b, const Byte* order) {

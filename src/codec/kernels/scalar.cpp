@@ -56,7 +56,8 @@ void add_bits(const Byte* arrays, std::size_t count, Byte mask, Byte* plane) {
   }
 }
 
-std::size_t encode_tier(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays, Byte* escaped, Ahead /*ahead*/) {
+std::size_t encode_tier(const Byte* plane, std::size_t count, const Tier& tier, Byte* arrays, Byte* escaped,
+                        Ahead /*ahead*/) {
   const int bits = tier.bits;
   Byte codes[256] = {};
   for (int code = 1; code < 1 << bits; ++code) codes[tier.symbols[code]] = code;
@@ -87,7 +88,8 @@ std::size_t decode_tier(const Byte* arrays, std::size_t count, const Tier& tier,
   return escapes;
 }
 
-std::size_t find_zeros(const Byte* values, const Byte* base, std::size_t count, int width, Byte top_mask, Byte* zeros) {
+std::size_t find_zeros(const Byte* values, const Byte* base, std::size_t count, int width, Byte top_mask,
+                       Byte* zeros) {
   std::memset(zeros, 0, bit_array_bytes(count));
   std::size_t found = 0;
   for (std::size_t i = 0; i < count; ++i) {

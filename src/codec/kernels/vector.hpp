@@ -35,7 +35,7 @@ template <class Isa>
 class VectorKernels {
  public:
   static constexpr Kernels named(const char* name) {
-    return {name, split, merge, take_bits, add_bits, encode_tier, decode_tier, find_zeros, drop};
+    return {name, split, merge, take_bits<>, add_bits<>, encode_tier, decode_tier, find_zeros, drop};
   }
 
  private:
@@ -82,7 +82,8 @@ class VectorKernels {
   template <class Body>
   [[gnu::always_inline]] static void run(std::size_t count, Body& body) {
     std::size_t at = 0;
-    for (; at + kLanes <= count; at += kLanes) body(Step{at, kLanes});
+#pragma GCC unroll 2
+    for (const std::size_t whole = count - count % kLanes; at != whole; at += kLanes) body(Step{at, kLanes});
     if (at < count) body(Step{at, count - at});
   }
 
@@ -109,7 +110,8 @@ class VectorKernels {
 
   // Loads kLanes values as one vector for each of their bytes, and moves the pointers past them.
   template <int kWidth>
-  [[gnu::always_inline]] static void load_values(const Byte*& values, const Byte*& base, Vector (&v)[kWidth]) {
+  [[gnu::always_inline]] static void load_values(const Byte*& values, const Byte*& base,
+                                                 Vector (&v)[kWidth]) {
 #pragma GCC unroll 8
     for (int p = 0; p < kWidth; ++p, values += kLanes) v[p] = load(values);
     if (base != nullptr) {
@@ -183,41 +185,66 @@ class VectorKernels {
     kByWidth[__builtin_ctz(layout.width)](planes, base, count, layout, values);
   }
 
-  struct TakeBit {
-    Vector bit;
+  // The set bits of `mask`, lowest first, each in every lane of a vector.
+  template <int kBits>
+  [[gnu::always_inline]] static void splat_bits(int mask, Vector (&bits)[kBits]) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kBits; ++i, mask &= mask - 1) bits[i] = splat(mask & -mask);
+  }
+
+  template <int kBits>
+  struct TakeBits {
+    Vector bits[kBits];
+    Vector others;
     const Byte* plane;
-    Byte* array;
+    Byte* arrays;
+    std::size_t stride;
     Byte* rest;
 
     [[gnu::always_inline]] void operator()(Step step) const {
       const Vector v = load(plane + step.at);
-      step.write(Isa::top_bits(equal(v & bit, bit)), array);
-      store(v & ~bit, rest + step.at);
+#pragma GCC unroll 8
+      for (int i = 0; i < kBits; ++i) {
+        step.write(Isa::top_bits(equal(v & bits[i], bits[i])), arrays + i * stride);
+      }
+      store(v & others, rest + step.at);
     }
   };
 
+  // Both of these call themselves until kBits is the number of bits in the mask.
+  template <int kBits = 1>
   static void take_bits(const Byte* plane, std::size_t count, Byte mask, Byte* arrays, Byte* rest) {
-    for (int left = mask; left != 0; left &= left - 1, arrays += bit_array_bytes(count), plane = rest) {
-      TakeBit body{splat(left & -left), plane, arrays, rest};
-      run(count, body);
+    if constexpr (kBits < 8) {
+      if (__builtin_popcount(mask) > kBits) return take_bits<kBits + 1>(plane, count, mask, arrays, rest);
     }
+    TakeBits<kBits> body{{}, ~splat(mask), plane, arrays, bit_array_bytes(count), rest};
+    splat_bits(mask, body.bits);
+    run(count, body);
   }
 
-  struct AddBit {
-    Vector bit;
-    const Byte* array;
+  template <int kBits>
+  struct AddBits {
+    Vector bits[kBits];
+    const Byte* arrays;
+    std::size_t stride;
     Byte* plane;
 
     [[gnu::always_inline]] void operator()(Step step) const {
-      store(load(plane + step.at) | (Isa::spread(step.read(array)) & bit), plane + step.at);
+      Vector v = load(plane + step.at);
+#pragma GCC unroll 8
+      for (int i = 0; i < kBits; ++i) v |= Isa::spread(step.read(arrays + i * stride)) & bits[i];
+      store(v, plane + step.at);
     }
   };
 
+  template <int kBits = 1>
   static void add_bits(const Byte* arrays, std::size_t count, Byte mask, Byte* plane) {
-    for (int left = mask; left != 0; left &= left - 1, arrays += bit_array_bytes(count)) {
-      AddBit body{splat(left & -left), arrays, plane};
-      run(count, body);
+    if constexpr (kBits < 8) {
+      if (__builtin_popcount(mask) > kBits) return add_bits<kBits + 1>(arrays, count, mask, plane);
     }
+    AddBits<kBits> body{{}, arrays, bit_array_bytes(count), plane};
+    splat_bits(mask, body.bits);
+    run(count, body);
   }
 
   template <int kBits>
@@ -279,15 +306,13 @@ class VectorKernels {
     [[gnu::always_inline]] void operator()(Step step) {
       step.prefetch(ahead);
       Vector codes{};
-      Mask coded = 0;
 #pragma GCC unroll 4
       for (int bit = kBits - 1; bit >= 0; --bit) {
-        const Mask mask = step.read(arrays + bit * stride);
-        codes = codes + codes - Isa::spread(mask);
-        coded |= mask;
+        codes = codes + codes - Isa::spread(step.read(arrays + bit * stride));
       }
-      const Mask escapes = ~coded;
-      const Vector rare = Isa::expand(escaped, escapes, equal(codes, Vector{}));
+      const Vector is_escape = equal(codes, Vector{});
+      const Mask escapes = Isa::top_bits(is_escape);
+      const Vector rare = Isa::expand(escaped, escapes, is_escape);
       store(Isa::lookup(symbols, codes) | rare, plane + step.at);
       escaped += __builtin_popcountll(escapes & step.valid());
     }
