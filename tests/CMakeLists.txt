@@ -25,3 +25,5 @@ endforeach()
 
 add_test(NAME serial_compile
   COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/serial/compile.cmake)
+
+add_subdirectory(codec)

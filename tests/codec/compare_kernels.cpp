@@ -1,0 +1,137 @@
+// Gives every kernel that this CPU runs the same chunks, good and damaged, and checks that they agree. It
+// needs no library, so that it can be cross-compiled. Its argument, if any, names a kernel that must be
+// there.
+
+#include <algorithm>
+#include <cstdio>
+#include <string_view>
+
+#include "codec/floats.hpp"
+#include "samples.hpp"
+
+namespace keg::test {
+namespace {
+
+using Buffer = std::vector<std::byte>;
+using codec::Kernels;
+using codec::Layout;
+
+// Of all that the encoder writes below. It changes when the encoder's choices do, but never with the CPU.
+constexpr std::uint64_t kDigest = 0x6438f1cd11e499b0;
+
+enum class Kind { kWeights, kRandom, kConstant, kOutliers, kWide, kHalfZero, kPruned, kSparse, kCount };
+
+std::uint64_t draw(Kind kind, FloatFormat format, Random& random) {
+  const std::uint64_t value = weight(random, format);
+  const std::uint64_t sign = std::uint64_t{1} << (8 * format.bytes - 1);
+  switch (kind) {
+    case Kind::kRandom:
+      return random.next();
+    case Kind::kConstant:
+      return 0x3f80a5c3123f807f;
+    case Kind::kOutliers:
+      return random.below(900) == 0 ? random.next() : 0x0102030405060708;
+    case Kind::kWide:
+      return random.below(23) * 0x0b0b0b0b0b0b0b0b;
+    case Kind::kHalfZero:
+      return random.below(2) * value;
+    case Kind::kPruned:
+      return random.below(3) == 0 ? value : value & sign;
+    case Kind::kSparse:
+      return random.below(150) == 0 ? value : 0;
+    default:
+      return value;
+  }
+}
+
+class Comparison {
+ public:
+  void run(Kind kind, FloatFormat format, std::size_t count, bool is_delta) {
+    const Layout layout{format.bytes, 8 * format.bytes - format.mantissa_bits == 9};
+    Buffer chunk = values(count, format.bytes, [&](auto) { return draw(kind, format, random_); });
+    const Buffer base = values(is_delta ? count : 0, format.bytes, [&](auto) { return random_.next(); });
+    for (std::size_t i = 0; i < base.size(); ++i) chunk[i] ^= base[i];
+    const auto check = [&](bool ok, const Kernels* kernels, const char* what) {
+      if (ok) return;
+      std::printf("%s %s: kind %d, width %d, %zu values, delta %d\n", kernels->name, what,
+                  static_cast<int>(kind), layout.width, count, is_delta ? 1 : 0);
+      ++failures_;
+    };
+
+    const Buffer stored = encode(codec::kScalarKernels, chunk, base, layout);
+    for (const std::byte byte : stored) digest_ = (digest_ ^ static_cast<unsigned>(byte)) * 0x100000001b3;
+    for (const Kernels* kernels : codec::usable_kernels()) {
+      check(encode(*kernels, chunk, base, layout) == stored, kernels, "writes other bytes");
+      check(decode(*kernels, stored, base, chunk.size()) == chunk, kernels, "reads other bytes");
+      Buffer short_out(stored.size() - 1);
+      check(!codec::float_encode(*kernels, chunk, base, layout, short_out), kernels, "fits in too little");
+    }
+    for (int round = 0; round < (count < 2000 ? 12 : 2); ++round) {
+      const Buffer damaged = damage(stored);
+      const auto expected = decode(codec::kScalarKernels, damaged, base, chunk.size());
+      for (const Kernels* kernels : codec::usable_kernels().subspan(1)) {
+        check(decode(*kernels, damaged, base, chunk.size()) == expected, kernels, "differs on damage");
+      }
+    }
+  }
+
+  [[nodiscard]] bool passed() const {
+    if (digest_ != kDigest) std::printf("the digest is %#llx\n", static_cast<unsigned long long>(digest_));
+    return failures_ == 0 && digest_ == kDigest;
+  }
+
+ private:
+  // Buffers are no larger than their contents, so that a sanitizer sees any overrun.
+  static Buffer encode(const Kernels& kernels, const Buffer& chunk, const Buffer& base, Layout layout) {
+    Buffer out(2 * chunk.size() + 64);
+    return {out.data(), out.data() + codec::float_encode(kernels, chunk, base, layout, out).value()};
+  }
+
+  static std::optional<Buffer> decode(const Kernels& kernels, const Buffer& stored, const Buffer& base,
+                                      std::size_t size) {
+    Buffer chunk = base.empty() ? Buffer(size, std::byte{0xee}) : base;
+    if (!codec::float_decode(kernels, stored, !base.empty(), chunk)) return {};
+    return chunk;
+  }
+
+  Buffer damage(const Buffer& stored) {
+    const std::size_t size = random_.below(8) == 0 ? 1 + random_.below(stored.size()) : stored.size();
+    Buffer damaged(stored.data(), stored.data() + size);
+    // Most of the fields that steer the decoder lie near an end.
+    const std::size_t offset = random_.below(random_.below(2) == 0 ? size : std::min<std::size_t>(size, 24));
+    std::byte& byte = damaged[random_.below(2) == 0 ? offset : size - 1 - offset];
+    byte ^= static_cast<std::byte>(random_.below(2) == 0 ? 1 << random_.below(8) : random_.next());
+    return damaged;
+  }
+
+  Random random_{1};
+  std::uint64_t digest_ = 0xcbf29ce484222325;
+  int failures_ = 0;
+};
+
+bool kernels_agree() {
+  Comparison comparison;
+  for (const FloatFormat format : {FloatFormat{1, 3}, {2, 7}, {2, 10}, {4, 23}, {8, 52}}) {
+    for (int kind = 0; kind < static_cast<int>(Kind::kCount); ++kind) {
+      // On either side of each vector's size.
+      for (const std::size_t count : {1, 7, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 200, 1001, 4096}) {
+        comparison.run(static_cast<Kind>(kind), format, count, false);
+        comparison.run(static_cast<Kind>(kind), format, count, true);
+      }
+      comparison.run(static_cast<Kind>(kind), format, 32768 + 77, format.mantissa_bits == 10);
+    }
+  }
+  return comparison.passed();
+}
+
+}  // namespace
+}  // namespace keg::test
+
+int main(int argc, char** argv) {
+  bool found = argc < 2;
+  for (const keg::codec::Kernels* kernels : keg::codec::usable_kernels()) {
+    std::printf("comparing %s\n", kernels->name);
+    found = found || std::string_view(argv[1]) == kernels->name;
+  }
+  return found && keg::test::kernels_agree() ? 0 : 1;
+}
