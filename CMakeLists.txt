@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorkeg VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORKEG_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TENSORKEG_PYTHON "Build the Python package for the interpreter Python_EXECUTABLE" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
@@ -33,6 +34,10 @@ target_include_directories(tensorkeg
 target_link_libraries(tensorkeg PRIVATE ${TENSORKEG_DEPENDENCIES})
 
 include(cmake/install.cmake)
+
+if(TENSORKEG_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(TENSORKEG_TESTS)
   enable_testing()

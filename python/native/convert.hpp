@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "support.hpp"
+#include "tensorkeg/limits.hpp"
+#include "tensorkeg/value.hpp"
+
+// Python objects as Values, and back. The common types are converted here, and the rest by _objects.py.
+namespace keg::python {
+
+/// The tree for `object`. Its tensors view the arrays' memory and keep them alive, and may be used and
+/// dropped without the GIL. `file` starts each message, unless it is empty.
+///
+/// Throws: Error, with the path and type of an object that is not supported.
+Value to_value(nb::handle object, std::string_view file = {}, const Limits& limits = {});
+
+/// Arrays to be filled. A few cannot be written to directly, such as torch's lazy conjugates, and `tree` has
+/// a copy in their place.
+struct Destination {
+  Value tree;
+  nb::list write_backs;
+
+  /// Moves what was written to the copies into their arrays.
+  void finish() const;
+};
+Destination to_destination(nb::handle object, std::string_view file = {}, const Limits& limits = {});
+
+/// What tensors become.
+struct Target {
+  /// kNone: the kind that each was saved from.
+  Framework framework = Framework::kNone;
+  /// None for the CPU, or the user's `device` option.
+  nb::object device = nb::none();
+  /// None, or a callable that wraps each lazy tensor.
+  nb::object wrap_lazy = nb::none();
+  /// Starts each message, unless it is empty.
+  std::string file{};
+};
+
+/// The object for `value`. Tied tensors become one array.
+///
+/// Ownership: arrays share their tensors' bytes, except small ones, which are copied.
+/// Throws:    Error, with the path of a tensor whose dtype the framework lacks.
+nb::object to_python(const Value& value, const Target& target = {});
+
+/// A tuple of str and int.
+Path to_path(nb::handle keys);
+
+/// Between Framework and None, "numpy", "torch" or "jax".
+Framework to_framework(nb::handle name);
+nb::object name_of(Framework framework);
+
+}  // namespace keg::python

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "convert.hpp"
+#include "tensorkeg/archive.hpp"
+
+// Where loaded tensors get their memory. The library allocates it, and arrays then share it.
+namespace keg::python {
+
+/// Reads all of an input, or the lazy tensors of a tree, into new arrays. The GIL is released meanwhile.
+nb::object load_arrays(const Input& input, const ReadOptions& options, const Target& target);
+nb::object read_arrays(Value tree, const ReadOptions& options, const Target& target);
+
+/// The framework whose array `tensor` becomes. Never kNone.
+Framework framework_for(const Tensor& tensor, const Target& target);
+
+/// An array on the target's device for a tensor that is in memory. Throws Refusal.
+nb::object make_array(const Tensor& tensor, Framework framework, const Target& target);
+
+/// The NumPy scalar for a tensor of rank 0, which is read if it is lazy.
+nb::object make_scalar(const Tensor& tensor);
+
+}  // namespace keg::python

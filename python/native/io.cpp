@@ -1,0 +1,163 @@
+#include "io.hpp"
+
+#include <istream>
+
+#include "module.hpp"
+#include "tensorkeg/error.hpp"
+
+namespace keg::python {
+namespace {
+
+std::string to_name(const nb::bytes& name) { return {name.c_str(), name.size()}; }
+
+// Lends memory to a Python function for one call, and returns how many of its bytes the function dealt with.
+// Any thread may call it.
+template <class... Arguments>
+std::size_t lend(const SharedObject& function, const void* data, std::size_t size, int access,
+                 Arguments... arguments) {
+  const nb::gil_scoped_acquire gil;
+  const nb::object view = checked(PyMemoryView_FromMemory(static_cast<char*>(const_cast<void*>(data)),
+                                                          static_cast<Py_ssize_t>(size), access));
+  nb::object count;
+  try {
+    count = nb::handle(function.get())(view, arguments...);
+  } catch (const nb::python_error&) {
+    // The traceback holds the view.
+    view.attr("release")();
+    throw;
+  }
+  view.attr("release")();
+  std::size_t done = 0;
+  if (!nb::try_cast(count, done) || done > size) {
+    throw Error(Code::kIo, printable("a file object was asked to move " + std::to_string(size) +
+                                     " bytes, and answered " + to_text(nb::repr(count))));
+  }
+  return done;
+}
+
+class FunctionSource final : public Source {
+ public:
+  FunctionSource(nb::object read_at, std::uint64_t size, bool thread_safe, std::string name)
+      : read_at_(share(std::move(read_at))), size_(size), thread_safe_(thread_safe), name_(std::move(name)) {}
+
+  std::uint64_t size() override { return size_; }
+  [[nodiscard]] bool is_thread_safe() const override { return thread_safe_; }
+
+  void read(std::uint64_t offset, std::span<std::byte> out) override {
+    while (!out.empty()) {
+      const std::size_t done = lend(read_at_, out.data(), out.size(), PyBUF_WRITE, offset);
+      if (done == 0) {
+        throw Error(Code::kTruncated, printable(name_) + ": expected " + std::to_string(size_) +
+                                          " bytes, but there are none at offset " + std::to_string(offset));
+      }
+      offset += done;
+      out = out.subspan(done);
+    }
+  }
+
+ private:
+  SharedObject read_at_;
+  std::uint64_t size_;
+  bool thread_safe_;
+  std::string name_;
+};
+
+// It has no buffer, so it takes nothing that belongs to whatever follows in the stream. The library reads a
+// stream by `sgetn` alone.
+class FunctionStream final : public std::streambuf {
+ public:
+  explicit FunctionStream(nb::object read) : read_(share(std::move(read))) {}
+  std::istream& stream() { return stream_; }
+
+ protected:
+  std::streamsize xsgetn(char* out, std::streamsize size) override {
+    std::streamsize total = 0;
+    while (total < size) {
+      const std::size_t done = lend(read_, out + total, size - total, PyBUF_WRITE);
+      if (done == 0) break;
+      total += static_cast<std::streamsize>(done);
+    }
+    return total;
+  }
+
+ private:
+  SharedObject read_;
+  std::istream stream_{this};
+};
+
+class FunctionSink final : public Sink {
+ public:
+  FunctionSink(nb::object write, std::string name)
+      : write_(share(std::move(write))), name_(std::move(name)) {}
+
+  void write(std::span<const std::byte> bytes) override {
+    while (!bytes.empty()) {
+      const std::size_t done = lend(write_, bytes.data(), bytes.size(), PyBUF_READ);
+      if (done == 0) throw Error(Code::kIo, printable(name_) + ": the file object takes no more bytes");
+      bytes = bytes.subspan(done);
+    }
+  }
+
+ private:
+  SharedObject write_;
+  std::string name_;
+};
+
+}  // namespace
+
+Input buffer_input(nb::handle buffer) {
+  nb::object holder =
+      PyBytes_CheckExact(buffer.ptr()) ? nb::borrow(buffer) : checked(PyMemoryView_FromObject(buffer.ptr()));
+  Py_buffer view;
+  if (PyObject_GetBuffer(holder.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  const std::span bytes(static_cast<const std::byte*>(view.buf), view.len);
+  PyBuffer_Release(&view);
+  return {bytes, share(std::move(holder))};
+}
+
+void BytesSink::write(std::span<const std::byte> bytes) {
+  pieces_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
+std::span<std::byte> BytesSink::offer_memory(std::uint64_t size) {
+  const nb::gil_scoped_acquire gil;
+  whole_ = checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
+  const std::span memory(reinterpret_cast<std::byte*>(PyBytes_AS_STRING(whole_.ptr())), size);
+  advise_huge_pages(memory);
+  return memory;
+}
+
+nb::object BytesSink::take() {
+  if (whole_.is_valid()) return std::move(whole_);
+  return checked(PyBytes_FromStringAndSize(pieces_.data(), std::ssize(pieces_)));
+}
+
+void bind_io(nb::module_& module) {
+  nb::class_<NamedInput>(module, "Input")
+      .def_static("path", [](const nb::bytes& path) { return NamedInput{to_name(path), to_name(path)}; })
+      .def_static("descriptor",
+                  [](int fd, const nb::bytes& name) {
+                    return NamedInput{{Descriptor{fd}, to_name(name)}, to_name(name)};
+                  })
+      .def_static("source",
+                  [](nb::object read_at, std::uint64_t size, bool thread_safe, const nb::bytes& name) {
+                    auto source = std::make_shared<FunctionSource>(std::move(read_at), size, thread_safe,
+                                                                   to_name(name));
+                    return NamedInput{{std::move(source), to_name(name)}, to_name(name)};
+                  })
+      .def_static("stream",
+                  [](nb::object read, const nb::bytes& name) {
+                    const auto stream = std::make_shared<FunctionStream>(std::move(read));
+                    return NamedInput{{stream->stream(), to_name(name)}, to_name(name), stream};
+                  })
+      .def_prop_ro("name", [](const NamedInput& input) { return from_text(input.name); });
+
+  nb::class_<NamedOutput>(module, "Output")
+      .def_static("path", [](const nb::bytes& path) { return NamedOutput{to_name(path), to_name(path)}; })
+      .def_static("sink", [](nb::object write, const nb::bytes& name) {
+        const auto sink = std::make_shared<FunctionSink>(std::move(write), to_name(name));
+        return NamedOutput{{*sink, to_name(name)}, to_name(name), sink};
+      });
+}
+
+}  // namespace keg::python

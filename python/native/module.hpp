@@ -1,0 +1,14 @@
+#pragma once
+
+#include "support.hpp"
+
+// Each adds one file's classes and functions to tensorkeg._native. _native.pyi lists them.
+namespace keg::python {
+
+void bind_io(nb::module_& module);
+void bind_tensor(nb::module_& module);
+void bind_reading(nb::module_& module);
+void bind_writing(nb::module_& module);
+void bind_snapshot(nb::module_& module);
+
+}  // namespace keg::python

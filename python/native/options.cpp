@@ -1,0 +1,108 @@
+#include "options.hpp"
+
+#include <unistd.h>
+
+#include <chrono>
+
+#include "tensorkeg/error.hpp"
+
+namespace keg::python {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Taking the GIL from a busy thread costs up to 5 ms, so callbacks take it seldom.
+constexpr std::chrono::milliseconds kPause(50);
+
+bool is_due(Clock::time_point& last) {
+  const Clock::time_point now = Clock::now();
+  if (now - last < kPause) return false;
+  last = now;
+  return true;
+}
+
+bool flag(nb::handle options, const char* name) {
+  const int truth = PyObject_IsTrue(nb::getattr(options, name).ptr());
+  if (truth < 0) throw nb::python_error();
+  return truth != 0;
+}
+
+template <class T>
+T field(nb::handle options, const char* name) {
+  const nb::object given = nb::getattr(options, name);
+  T value{};
+  if (!nb::try_cast(given, value)) {
+    throw Error(Code::kInvalidArgument,
+                printable(std::string("the option ") + name + " cannot be " + to_text(nb::repr(given))));
+  }
+  return value;
+}
+
+ProgressCallback to_progress(nb::object function) {
+  if (function.is_none()) return {};
+  return [function = share(std::move(function)), last = Clock::time_point()](std::uint64_t done,
+                                                                             std::uint64_t total) mutable {
+    if (!is_due(last) && done != total) return;
+    const nb::gil_scoped_acquire gil;
+    nb::handle(function.get())(done, total);
+  };
+}
+
+template <class Options>
+void take_shared_fields(nb::handle given, Options& options) {
+  if (const nb::object limits = given.attr("limits"); !limits.is_none()) {
+    options.limits = {field<std::uint32_t>(limits, "max_depth"), field<std::uint64_t>(limits, "max_entries"),
+                      field<std::uint64_t>(limits, "max_header_bytes"),
+                      field<std::uint64_t>(limits, "max_inflated_bytes")};
+  }
+  if (!given.attr("format").is_none()) options.format = to_text(field<nb::str>(given, "format"));
+  if (!given.attr("threads").is_none()) options.threads = field<int>(given, "threads");
+  options.base = to_value(given.attr("base"), "base", options.limits);
+  options.progress = to_progress(given.attr("progress"));
+}
+
+Compression to_compression(nb::handle name) {
+  if (name.is_none()) return Compression::kNone;
+  if (name.equal(nb::str("auto"))) return Compression::kAuto;
+  if (name.equal(nb::str("zstd"))) return Compression::kZstd;
+  throw Error(Code::kInvalidArgument,
+              printable(R"(compression must be None, "auto" or "zstd", not )" + to_text(nb::repr(name))));
+}
+
+}  // namespace
+
+bool check_signals() {
+  thread_local Clock::time_point last;
+  // Python runs its handlers on the main thread only.
+  if (!is_due(last) || ::gettid() != ::getpid()) return false;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  return false;
+}
+
+ReadOptions to_read_options(nb::handle given) {
+  ReadOptions options{.cancelled = check_signals};
+  if (given.is_none()) return options;
+  take_shared_fields(given, options);
+  options.verify = flag(given, "verify");
+  options.mmap = flag(given, "mmap");
+  return options;
+}
+
+WriteOptions to_write_options(nb::handle given) {
+  WriteOptions options{.cancelled = check_signals};
+  if (given.is_none()) return options;
+  take_shared_fields(given, options);
+  options.metadata = to_value(given.attr("metadata"), "metadata", options.limits);
+  options.compression = to_compression(given.attr("compression"));
+  options.checksum = flag(given, "checksum");
+  options.durable = flag(given, "durable");
+  options.atomic = flag(given, "atomic");
+  options.drop_unsupported = flag(given, "drop_unsupported");
+  if (!given.attr("memory_budget").is_none()) {
+    options.memory_budget = field<std::uint64_t>(given, "memory_budget");
+  }
+  return options;
+}
+
+}  // namespace keg::python

@@ -1,0 +1,47 @@
+#include "support.hpp"
+
+#include <sys/mman.h>
+
+#include <cstdint>
+
+namespace keg::python {
+
+nb::handle Imported::operator*() {
+  if (object_ == nullptr) object_ = nb::getattr(nb::module_::import_(module_), name_).release().ptr();
+  return object_;
+}
+
+SharedObject share(nb::object object) {
+  return {object.release().ptr(), [](PyObject* held) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire gil;
+            Py_XDECREF(held);
+          }};
+}
+
+std::string to_text(nb::handle text) {
+  Py_ssize_t size = 0;
+  if (const char* utf8 = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {utf8, utf8 + size};
+  PyErr_Clear();
+  const auto bytes = checked<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogatepass"));
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::object from_text(std::string_view text) {
+  if (PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogatepass")) {
+    return nb::steal(decoded);
+  }
+  // Another program's bytes that are not UTF-8.
+  PyErr_Clear();
+  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+void advise_huge_pages(std::span<std::byte> memory) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  if (std::align(kHugePage, kHugePage, start, size) == nullptr) return;
+  ::madvise(start, size - size % kHugePage, MADV_HUGEPAGE);
+}
+
+}  // namespace keg::python

@@ -1,0 +1,79 @@
+#include "arrays.hpp"
+#include "convert.hpp"
+#include "module.hpp"
+#include "tensorkeg/archive.hpp"
+
+namespace keg::python {
+namespace {
+
+Shape to_shape(nb::handle sizes) {
+  Shape shape;
+  for (const nb::handle size : sizes) shape.push_back(nb::cast<std::int64_t>(size));
+  return shape;
+}
+
+DType to_dtype(nb::handle name) { return DType::from_name(to_text(name)).value(); }
+
+// A dense array's bytes under a dtype that NumPy lacks.
+Tensor over_bytes(nb::handle array, nb::handle dtype, nb::handle shape, nb::handle spelling) {
+  const Tensor bytes = to_value(array).as_tensor();
+  const auto owner = std::make_shared<const Tensor>(bytes);
+  const Tensor tensor = bytes.is_writable()
+                            ? Tensor::share(owner, bytes.data(), to_dtype(dtype), to_shape(shape))
+                            : Tensor::share(owner, bytes.bytes().data(), to_dtype(dtype), to_shape(shape));
+  if (tensor.byte_size() != bytes.bytes().size()) {
+    throw Error(Code::kInvalidArgument, "the array's bytes do not fit the dtype and shape");
+  }
+  return tensor.with_attributes({.framework = Framework::kNumpy, .dtype_spelling = to_text(spelling)});
+}
+
+Tensor with_framework(nb::handle array, nb::handle framework) {
+  const Tensor tensor = to_value(array).as_tensor();
+  Attributes attributes = tensor.attributes();
+  attributes.framework = to_framework(framework);
+  return tensor.with_attributes(std::move(attributes));
+}
+
+Tensor slice(const Tensor& tensor, nb::handle given) {
+  std::vector<Slice> slices;
+  for (const nb::handle one : given) {
+    Py_ssize_t start = 0, stop = 0, step = 0;
+    if (PySlice_Unpack(one.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
+    slices.push_back({start, stop, step});
+  }
+  return tensor.slice(slices);
+}
+
+nb::object shape_of(const Tensor& tensor) {
+  return to_python(Value::tuple(List(tensor.shape().begin(), tensor.shape().end())));
+}
+
+nb::dict metadata_of(const Tensor& tensor) {
+  nb::dict metadata;
+  for (const auto& [key, text] : tensor.attributes().metadata) metadata[from_text(key)] = from_text(text);
+  return metadata;
+}
+
+}  // namespace
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_static("over_bytes", over_bytes)
+      .def_static("with_framework", with_framework)
+      .def_prop_ro("dtype", [](const Tensor& self) { return from_text(self.dtype().name()); })
+      .def_prop_ro("spelling", [](const Tensor& self) { return from_text(self.attributes().dtype_spelling); })
+      .def_prop_ro("shape", shape_of)
+      .def_prop_ro("nbytes", &Tensor::byte_size)
+      .def_prop_ro("stored_bytes", [](const Tensor& self) { return storage_of(self).stored_bytes; })
+      .def_prop_ro("metadata", metadata_of)
+      .def("slice", slice)
+      .def("reshape", [](const Tensor& self, nb::handle shape) { return self.reshape(to_shape(shape)); });
+
+  module.def("block_of", [](nb::handle name) -> nb::object {
+    const std::optional<DType> dtype = DType::from_name(to_text(name));
+    if (!dtype) return nb::none();
+    return nb::make_tuple(dtype->block_elements(), dtype->block_bytes());
+  });
+}
+
+}  // namespace keg::python

@@ -1,0 +1,174 @@
+#include <unordered_map>
+
+#include "arrays.hpp"
+#include "convert.hpp"
+#include "errors.hpp"
+#include "tensorkeg/archive.hpp"
+
+namespace keg::python {
+namespace {
+
+constinit Imported reduce("tensorkeg._objects", "reduce");
+constinit Imported record_class("tensorkeg._record", "Record");
+
+std::optional<Key> to_key(nb::handle object) {
+  if (PyUnicode_CheckExact(object.ptr())) return to_text(object);
+  if (!PyLong_CheckExact(object.ptr())) return {};
+  int overflow = 0;
+  const long long number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  return overflow == 0 ? std::optional<Key>(number) : std::nullopt;
+}
+
+Bytes to_bytes(nb::handle object) {
+  const auto* data = reinterpret_cast<const std::byte*>(PyBytes_AS_STRING(object.ptr()));
+  return {data, data + PyBytes_GET_SIZE(object.ptr())};
+}
+
+Value to_integer(nb::handle object) {
+  if (const std::optional<Key> small = to_key(object)) return small->number();
+  const auto size = nb::cast<std::size_t>(object.attr("bit_length")()) / 8 + 1;
+  return Value::big_int(to_bytes(object.attr("to_bytes")(size, "little", nb::arg("signed") = true)));
+}
+
+// Subclasses of the built-in types are left to `reduce`, since they would come back as something else.
+class Converter {
+ public:
+  /// `write_backs` is None, or the list of a Destination.
+  Converter(const Limits& limits, nb::handle write_backs) : limits_(limits), write_backs_(write_backs) {}
+
+  Value convert(nb::handle object, std::uint32_t depth) {
+    if (depth > std::min(limits_.max_depth, kDeepest)) {
+      throw Refusal{"it contains itself, or is nested deeper than the limit max_depth of " +
+                        std::to_string(std::min(limits_.max_depth, kDeepest)),
+                    Code::kLimit};
+    }
+    if (++entries_ > limits_.max_entries) {
+      throw Refusal{
+          "there are more values than the limit max_entries of " + std::to_string(limits_.max_entries),
+          Code::kLimit};
+    }
+    PyObject* raw = object.ptr();
+    if (object.is_none()) return {};
+    if (PyBool_Check(raw)) return raw == Py_True;
+    if (PyLong_CheckExact(raw)) return to_integer(object);
+    if (PyFloat_CheckExact(raw)) return PyFloat_AS_DOUBLE(raw);
+    if (PyUnicode_CheckExact(raw)) return to_text(object);
+    if (PyBytes_CheckExact(raw)) return to_bytes(object);
+    if (PyDict_CheckExact(raw)) return convert_dict(object, depth);
+    if (PyList_CheckExact(raw)) return convert_items(object, depth);
+    if (PyTuple_CheckExact(raw)) return Value::tuple(convert_items(object, depth));
+    if (const std::optional<Tensor> tensor = numpy::view(object, keeper_)) {
+      return tensor->with_attributes({.framework = Framework::kNumpy});
+    }
+    if (std::optional<Tensor> tensor = torch::view(object, keeper_)) return std::move(*tensor);
+    if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+    if (nb::isinstance<Archive>(object)) {
+      const auto archive = nb::cast<Archive>(object);
+      return without_gil([&] { return archive.tree(); });
+    }
+    if (object.type().is(*record_class)) return convert_record(object, depth);
+    return convert_other(object, depth);
+  }
+
+ private:
+  // Keeps the recursion within a thread's stack, whatever limit the user sets.
+  static constexpr std::uint32_t kDeepest = 2000;
+
+  // Python code can run between items, so each is held, and the container is not trusted to stay as it is.
+  List convert_items(nb::handle items, std::uint32_t depth) {
+    List list;
+    list.reserve(PySequence_Fast_GET_SIZE(items.ptr()));
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(items.ptr()); ++i) {
+      const nb::object item = nb::borrow(PySequence_Fast_GET_ITEM(items.ptr(), i));
+      list.push_back(under_key([&] { return i; }, [&] { return convert(item, depth + 1); }));
+    }
+    return list;
+  }
+
+  Value convert_dict(nb::handle dict, std::uint32_t depth) {
+    PyObject* raw_key = nullptr;
+    PyObject* raw_item = nullptr;
+    // Keys are looked at first, so that no value is converted twice.
+    for (Py_ssize_t at = 0; PyDict_Next(dict.ptr(), &at, &raw_key, nullptr) != 0;) {
+      if (!PyUnicode_CheckExact(raw_key) && !to_key(raw_key)) {
+        return Record{"dict", convert(checked(PyDict_Items(dict.ptr())), depth + 1)};
+      }
+    }
+    Map map;
+    for (Py_ssize_t at = 0; PyDict_Next(dict.ptr(), &at, &raw_key, &raw_item) != 0;) {
+      const nb::object key = nb::borrow(raw_key);
+      const nb::object item = nb::borrow(raw_item);
+      Value value = under_key([&] { return to_key(key).value(); }, [&] { return convert(item, depth + 1); });
+      map.insert(to_key(key).value(), std::move(value));
+    }
+    return map;
+  }
+
+  Value convert_record(nb::handle record, std::uint32_t depth) {
+    const nb::object type = record.attr("type");
+    if (!PyUnicode_Check(type.ptr())) throw Refusal{"a Record's type must be a str"};
+    return Record{to_text(type), convert(nb::getattr(record, "value"), depth + 1),
+                  convert_extra(nb::getattr(record, "extra"), depth + 1)};
+  }
+
+  Value convert_extra(nb::handle extra, std::uint32_t depth) {
+    return extra.is_none() ? Value() : convert(extra, depth);
+  }
+
+  // An array that has to be copied is copied once, so that it stays tied to itself.
+  Value convert_other(nb::handle object, std::uint32_t depth) {
+    if (const auto seen = reduced_.find(object.ptr()); seen != reduced_.end()) return seen->second;
+    --entries_;
+    Value value = convert(call_helper(reduce, object, write_backs_), depth);
+    if ((value.kind() == Value::Kind::kRecord ? value.as_record().value : value).is_tensor()) {
+      keeper_.keep(object);
+      reduced_.emplace(object.ptr(), value);
+    }
+    return value;
+  }
+
+  const Limits& limits_;
+  nb::handle write_backs_;
+  Keeper keeper_;
+  std::unordered_map<PyObject*, Value> reduced_;
+  std::uint64_t entries_ = 0;
+};
+
+}  // namespace
+
+Value to_value(nb::handle object, std::string_view file, const Limits& limits) {
+  try {
+    return Converter(limits, Py_None).convert(object, 0);
+  } catch (const Refusal& refusal) {
+    refusal.raise(file, "save");
+  }
+}
+
+Destination to_destination(nb::handle object, std::string_view file, const Limits& limits) {
+  try {
+    Destination destination;
+    destination.tree = Converter(limits, destination.write_backs).convert(object, 0);
+    return destination;
+  } catch (const Refusal& refusal) {
+    refusal.raise(file, "load into");
+  }
+}
+
+void Destination::finish() const {
+  for (const nb::handle write_back : write_backs) write_back();
+}
+
+Path to_path(nb::handle keys) {
+  Path path;
+  for (const nb::handle object : keys) {
+    std::optional<Key> key = to_key(object);
+    if (!key) {
+      throw Error(Code::kInvalidArgument,
+                  printable("a key must be a str or a 64-bit int, not " + to_text(nb::repr(object))));
+    }
+    path.push_back(std::move(*key));
+  }
+  return path;
+}
+
+}  // namespace keg::python

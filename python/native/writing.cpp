@@ -1,0 +1,68 @@
+#include "io.hpp"
+#include "module.hpp"
+#include "options.hpp"
+#include "tensorkeg/archive.hpp"
+#include "tensorkeg/writer.hpp"
+
+namespace keg::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+// _writer.py lets one thread in at a time.
+class OpenWriter {
+ public:
+  OpenWriter(NamedOutput to, nb::handle given) : to_(std::move(to)) {
+    const WriteOptions options = to_write_options(given);
+    limits_ = options.limits;
+    without_gil([&] { writer_.emplace(to_.output, options); });
+  }
+
+  void add(nb::handle keys, nb::handle object) {
+    const Path path = to_path(keys);
+    const Value value = to_value(object, to_.name + ", under " + to_string(path), limits_);
+    without_gil([&] { writer_.value().add(path, value); });
+  }
+  void finish() {
+    without_gil([&] { writer_.value().finish(); });
+  }
+  void close() {
+    without_gil([&] { writer_.reset(); });
+  }
+
+ private:
+  NamedOutput to_;
+  Limits limits_;
+  std::optional<Writer> writer_;
+};
+
+}  // namespace
+
+void bind_writing(nb::module_& module) {
+  module.def(
+      "save",
+      [](nb::handle object, const NamedOutput& to, nb::handle given) {
+        const WriteOptions options = to_write_options(given);
+        const Value tree = to_value(object, to.name, options.limits);
+        without_gil([&] { save(to.output, tree, options); });
+      },
+      "obj"_a.none(), "output"_a, "options"_a.none());
+  module.def(
+      "dumps",
+      [](nb::handle object, nb::handle given) {
+        const WriteOptions options = to_write_options(given);
+        const Value tree = to_value(object, {}, options.limits);
+        BytesSink sink;
+        without_gil([&] { save({sink, "<memory>"}, tree, options); });
+        return sink.take();
+      },
+      "obj"_a.none(), "options"_a.none());
+
+  nb::class_<OpenWriter>(module, "Writer")
+      .def(nb::init<NamedOutput, nb::handle>(), "output"_a, "options"_a.none())
+      .def("add", &OpenWriter::add, "keys"_a, "obj"_a.none())
+      .def("finish", &OpenWriter::finish)
+      .def("close", &OpenWriter::close);
+}
+
+}  // namespace keg::python

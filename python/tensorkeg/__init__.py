@@ -1,0 +1,36 @@
+"""Save and load tensors and the state around them: checked, crash-safe, and without pickle.
+
+>>> tensorkeg.save({"model": model.state_dict(), "step": 1200}, "run.keg")
+>>> state = tensorkeg.load("run.keg")
+"""
+
+from . import _native
+from ._background import free_snapshot_memory, save_async
+from ._calls import dumps, format_names, load, load_into, loads, save
+from ._errors import Error
+from ._file import File, Verified, open
+from ._lazy import LazyTensor
+from ._options import Limits
+from ._record import Record
+from ._writer import Writer
+
+__version__: str = _native.version
+
+__all__ = [
+    "Error",
+    "File",
+    "LazyTensor",
+    "Limits",
+    "Record",
+    "Verified",
+    "Writer",
+    "dumps",
+    "format_names",
+    "free_snapshot_memory",
+    "load",
+    "load_into",
+    "loads",
+    "open",
+    "save",
+    "save_async",
+]

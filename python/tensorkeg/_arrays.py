@@ -1,0 +1,180 @@
+"""The arrays that the bindings cannot take or make directly."""
+
+import math
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _dtypes, _native
+from ._errors import Refusal
+from ._record import Record
+
+# None when saving. When loading into arrays, what must run afterwards to move copies into their originals.
+WriteBacks = list[Callable[[], object]] | None
+
+_SPELLING = "tensorkeg.spelling"
+
+
+def pack(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    """The low bits of one-byte elements, end to end, with the first in the lowest bits."""
+    flat = values.view(np.uint8).ravel()
+    group = 8 // math.gcd(8, bits)
+    packed = np.zeros((-(-flat.size // group), group * bits // 8), np.uint8)
+    for place in range(group):
+        part = flat[place::group] & (1 << bits) - 1
+        byte, shift = divmod(place * bits, 8)
+        packed[: part.size, byte] |= part << shift
+        if shift + bits > 8:
+            packed[: part.size, byte + 1] |= part >> 8 - shift
+    return packed.ravel()[: -(-flat.size * bits // 8)]
+
+
+def unpack(packed: NDArray[np.uint8], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    dtype, bits = _dtypes.PACKED[name]
+    group = 8 // math.gcd(8, bits)
+    step = group * bits // 8
+    flat = np.empty(math.prod(shape), np.uint8)
+    for place in range(group):
+        part = flat[place::group]
+        byte, shift = divmod(place * bits, 8)
+        np.right_shift(packed[byte::step][: part.size], shift, out=part)
+        if shift + bits > 8:
+            part |= packed[byte + 1 :: step][: part.size] << 8 - shift
+        part &= (1 << bits) - 1
+    return flat.view(dtype).reshape(shape)
+
+
+def reduce_numpy(array: NDArray[Any], write_backs: WriteBacks) -> object:
+    if write_backs is not None and not array.flags.writeable:
+        raise Refusal("the array is read-only")
+    dtype, shape, spelling = array.dtype, array.shape, ""
+
+    if name := _dtypes.PACKED_NAMES.get(dtype):
+        packed = pack(array, _dtypes.PACKED[name][1])
+        if write_backs is not None:
+            write_backs.append(lambda: np.copyto(array, unpack(packed, name, shape)))
+        return _native.Tensor.over_bytes(packed, name, shape, "")
+
+    if any(dtype.type is known.type for _, known in _dtypes.NUMPY_PAIRS):
+        # Its strides are not whole elements.
+        return _dense_copy(array, write_backs)
+
+    if shape and (name := _dtypes.block_name(dtype)) and (block := _native.block_of(name)):
+        shape = (*shape[:-1], shape[-1] * block[0])
+    elif dtype.itemsize == 0:
+        raise Refusal(f"the elements of NumPy's dtype {dtype} have no size")
+    else:
+        name = f"opaque{dtype.itemsize}"
+        spelling = (dtype.metadata or {}).get(_SPELLING)  # type: ignore[assignment]
+        if spelling is None:
+            spelling = _dtypes.spell(dtype)
+    dense = array if array.flags.c_contiguous else _dense_copy(array, write_backs)
+    return _native.Tensor.over_bytes(dense.reshape(-1).view(np.uint8), name, shape, spelling)
+
+
+def _dense_copy(array: NDArray[Any], write_backs: WriteBacks) -> NDArray[Any]:
+    # Zeroed, since NumPy does not copy the padding between fields.
+    copy = np.zeros(array.shape, array.dtype)
+    np.copyto(copy, array)
+    if write_backs is not None:
+        write_backs.append(lambda: np.copyto(array, copy))
+    return copy
+
+
+def numpy_array_over(data: NDArray[np.uint8], tensor: _native.Tensor) -> NDArray[Any]:
+    """The array for a packed, quantised or opaque tensor, whose bytes are `data`."""
+    name, shape = tensor.dtype, tensor.shape
+    if name in _dtypes.PACKED:
+        return unpack(data, name, shape)
+    elements, size = _native.block_of(name) or (1, 1)
+    if elements > 1:
+        return data.view(_dtypes.block_dtype(name, size)).reshape((*shape[:-1], shape[-1] // elements))
+    dtype = _dtypes.parse(tensor.spelling)
+    if dtype is None or dtype.itemsize != size:
+        dtype = np.dtype(f"V{size}", metadata={_SPELLING: tensor.spelling})
+    return data.view(dtype).reshape(shape)
+
+
+def import_torch() -> ModuleType:
+    try:
+        import torch
+    except ImportError as error:
+        raise Refusal(f'torch cannot be imported ({error}): install it, or pass framework="numpy"') from None
+    return torch
+
+
+def reduce_torch(torch: Any, tensor: Any, write_backs: WriteBacks) -> object:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise Refusal(f"a {kind} tensor is not supported: save its dense parts")
+    if tensor.is_meta:
+        raise Refusal("a tensor on the meta device has no values")
+    if all(tensor.dtype is not known for _, known in _dtypes.torch_pairs()):
+        raise Refusal(f"a tensor of dtype {tensor.dtype} is not supported")
+
+    target = tensor.detach()
+    if tensor.dtype is getattr(torch, "float4_e2m1fn_x2", None):
+        if tensor.ndim == 0:
+            raise Refusal(f"a tensor of dtype {tensor.dtype} needs an axis for its pairs")
+        # torch cannot copy the packed type itself.
+        target = target.view(torch.uint8)
+    elif tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
+        raise Refusal("the tensor has no memory of its own")
+    copy = torch.empty(target.shape, dtype=target.dtype, device="cpu").copy_(target)
+    if write_backs is not None:
+        write_backs.append(lambda: target.copy_(copy))
+    return copy.view(tensor.dtype).detach().requires_grad_(tensor.requires_grad)
+
+
+def torch_tensor_over(data: NDArray[np.uint8], dtype: Any, shape: tuple[int, ...]) -> Any:
+    """A tensor that is no view, and whose storage is exactly `data`."""
+    torch: Any = import_torch()
+    flat = torch.frombuffer(data, dtype=dtype)
+    return flat.set_(flat.untyped_storage(), 0, shape)
+
+
+def with_requires_grad(tensor: Any, requires_grad: bool) -> Any:
+    try:
+        return tensor.detach().requires_grad_(requires_grad)
+    except RuntimeError:
+        raise Refusal(f"the file says that a tensor of dtype {tensor.dtype} requires a gradient") from None
+
+
+def to_torch_device(tensor: Any, device: Any) -> Any:
+    return tensor.to(device)
+
+
+def import_jax() -> Any:
+    try:
+        import jax
+    except ImportError as error:
+        raise Refusal(f'jax cannot be imported ({error}): install it, or pass framework="numpy"') from None
+    return jax
+
+
+def reduce_jax(jax: Any, array: Any, write_backs: WriteBacks) -> object:
+    if write_backs is not None:
+        raise Refusal("a JAX array cannot be changed")
+    if isinstance(array, jax.core.Tracer):
+        raise Refusal("an array that JAX is tracing has no values")
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return Record("jax.random.key", jax.random.key_data(array), str(jax.random.key_impl(array)))
+    return _native.Tensor.with_framework(np.asarray(array), "jax")
+
+
+def to_jax(array: NDArray[Any], device: Any) -> Any:
+    jax = import_jax()
+    if isinstance(device, str):
+        platform, _, index = device.partition(":")
+        device = jax.devices(platform)[int(index or 0)]
+    elif isinstance(device, int):
+        device = jax.devices()[device]
+    try:
+        # Otherwise JAX would narrow 64-bit values without a word.
+        with jax.enable_x64(True):
+            return jax.device_put(array, device)
+    except TypeError:
+        raise Refusal(f'JAX has no dtype {array.dtype}: pass framework="numpy"') from None

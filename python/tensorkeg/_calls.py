@@ -1,0 +1,169 @@
+"""Saving and loading in one call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _native, _places
+from ._options import (
+    Compression,
+    Framework,
+    Limits,
+    Progress,
+    ReadKeywords,
+    SaveKeywords,
+    device_option,
+    read_options,
+    write_options,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer, Unpack
+
+
+def save(
+    obj: Any,
+    path: _places.Path | _places.Writable,
+    *,
+    format: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    compression: Compression | None = None,
+    base: Any = None,
+    durable: bool = True,
+    threads: int | None = None,
+    atomic: bool = True,
+    checksum: bool = True,
+    drop_unsupported: bool = False,
+    memory_budget: int | None = None,
+    limits: Limits | None = None,
+    progress: Progress = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes tensors and the plain data around them.
+
+    A path holds all of the old file or all of the new one, whenever the save is stopped.
+
+    Args:
+        obj: Dicts, lists, tuples, numbers, text, bytes, and NumPy, torch or JAX arrays, nested in any way.
+            No other thread may write to its arrays meanwhile.
+        path: A path, an fsspec URL, or a binary file object.
+        format: One of `format_names()`. By default the extension chooses, and otherwise it is "keg".
+        metadata: Plain data under string keys, stored beside `obj`.
+        compression: "auto" is fast and made for floats. "zstd" is slower and general. Both are lossless.
+        base: Store only what differs from this: a path, a file from `open`, or arrays in memory.
+        durable: Sync to the disk before returning, so that the save survives a power cut.
+        threads: The most threads to use. The bytes written do not depend on it.
+        atomic: False writes the path itself, for mounts that cannot rename. A failure then loses the old file.
+        checksum: False leaves checksums out, where the format lets them be absent.
+        drop_unsupported: Leave out what the format cannot hold, instead of failing.
+        memory_budget: The most bytes for buffers: 48 MiB by default, and at least 16 MiB.
+        limits: Other bounds than the default `Limits()`.
+        progress: True shows a bar. A function is called with the bytes done and their total.
+        storage_options: For fsspec, when `path` or `base` is a URL.
+
+    Raises:
+        Error: An object that is not supported is reported with its path and type, before `path` is touched.
+    """
+    options = write_options(
+        {
+            "format": format,
+            "metadata": metadata,
+            "compression": compression,
+            "base": base,
+            "durable": durable,
+            "threads": threads,
+            "atomic": atomic,
+            "checksum": checksum,
+            "drop_unsupported": drop_unsupported,
+            "memory_budget": memory_budget,
+            "limits": limits,
+            "progress": progress or None,
+            "storage_options": storage_options,
+        }
+    )
+    with _places.writing(path, storage_options) as output:
+        _native.save(obj, output, options)
+
+
+def load(
+    path: _places.Path | _places.Readable,
+    *,
+    format: str | None = None,
+    framework: Framework | None = None,
+    device: Any = None,
+    mmap: bool = False,
+    verify: bool = True,
+    base: Any = None,
+    threads: int | None = None,
+    limits: Limits | None = None,
+    progress: Progress = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Reads a file in any format, and checks it. Nothing in a file is ever imported or run.
+
+    Args:
+        path: A path, an fsspec URL, or a binary file object.
+        format: One of `format_names()`. By default the file's content decides.
+        framework: The kind of array to make. By default each tensor comes back as the kind that it was saved
+            from: torch for torch's files, and NumPy for other foreign ones.
+        device: Where to put torch and JAX arrays. By default torch's are on the CPU.
+        mmap: Map the file instead of copying it. Writing to the arrays does not change the file.
+        verify: False skips the checksums of the tensor data.
+        base: What a delta was made against: a path, a file from `open`, or arrays in memory.
+        threads: The most threads to use.
+        limits: Other bounds than the default `Limits()`.
+        progress: True shows a bar. A function is called with the bytes done and their total.
+        storage_options: For fsspec, when `path` or `base` is a URL.
+
+    Raises:
+        Error: The file is missing, damaged, cut off or in no known format.
+    """
+    options = read_options(
+        {
+            "format": format,
+            "mmap": mmap,
+            "verify": verify,
+            "base": base,
+            "threads": threads,
+            "limits": limits,
+            "progress": progress or None,
+            "storage_options": storage_options,
+        }
+    )
+    with _places.reading(path, storage_options) as source:
+        return _native.load(source, options, framework, device_option(device, framework))
+
+
+def load_into(path: _places.Path | _places.Readable, obj: Any, **options: Unpack[ReadKeywords]) -> None:
+    """Fills the NumPy and torch arrays in `obj` from a file, and leaves all else in `obj` alone.
+
+    Each is filled from the tensor that has its path, or failing that its keys joined with ".". The file may
+    hold more. To apply a delta in place, pass `base=obj`. The options are those of `load`.
+
+    Raises:
+        Error: A missing tensor, another shape or dtype, or any fault in a delta that is applied in place is
+            reported before anything is written. After other damage the arrays hold old and new bytes.
+    """
+    chosen = read_options(options)
+    with _places.reading(path, chosen.storage_options) as source:
+        _native.load_into(source, obj, chosen)
+
+
+def dumps(obj: Any, **options: Unpack[SaveKeywords]) -> bytes:
+    """Returns the bytes that `save` would write with the same options."""
+    return _native.dumps(obj, write_options(options) if options else None)
+
+
+def loads(
+    buffer: Buffer, *, framework: Framework | None = None, device: Any = None, **options: Unpack[ReadKeywords]
+) -> Any:
+    """Like `load`, from `bytes` or any other contiguous buffer. The result does not refer to the buffer."""
+    if device is not None:
+        device = device_option(device, framework)
+    return _native.loads(buffer, read_options(options) if options else None, framework, device)
+
+
+def format_names() -> list[str]:
+    """The names that the `format` options take."""
+    return _native.format_names()

@@ -1,0 +1,126 @@
+"""Tensors that are still in their file."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _dtypes, _native
+from ._errors import Error
+from ._options import Framework, ReadOptions
+
+
+class Reading(NamedTuple):
+    """How the tensors of one open file are read, in the order in which the bindings take it."""
+
+    options: ReadOptions
+    framework: Framework | None
+    device: Any
+    file: str
+
+
+class LazyTensor:
+    """A tensor in an open file. Indexing reads and checks only the part that is asked for.
+
+    `t[...]` reads all of it, and `t[10:20, ::2]` or `t[3]` a part. It stays usable after its file is closed,
+    and saving it streams it from that file.
+    """
+
+    __slots__ = ("_reading", "_tensor")
+
+    def __init__(self, reading: Reading, tensor: _native.Tensor) -> None:
+        self._reading = reading
+        self._tensor = tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """In elements, also for the packed and quantised types."""
+        return self._tensor.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> str:
+        """A name such as "f32", "bf16", "f8_e4m3fn" or "q4_k"."""
+        return self._tensor.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self._tensor.nbytes
+
+    @property
+    def stored_bytes(self) -> int:
+        """What it takes in the file, after any compression."""
+        return self._tensor.stored_bytes
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The text that some formats keep with each tensor."""
+        return self._tensor.metadata
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor with no dimensions has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<LazyTensor {self.dtype} {list(self.shape)}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        array = _native.read(self._tensor, *self._reading._replace(framework="numpy", device=None))
+        return np.asarray(array, dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        if index is Ellipsis:
+            return _native.read(self._tensor, *self._reading)
+        parts = index if isinstance(index, tuple) else (index,)
+        if not all(map(_is_basic, parts)):
+            return self[...][index]
+        slices, shape = _resolve(parts, self.shape)
+        try:
+            view = self._tensor.slice(slices).reshape(shape)
+        except Error:
+            # The slice splits packed bytes, which only an array with a byte for each element can do.
+            if self.dtype not in _dtypes.PACKED or (whole := self[...]).shape != self.shape:
+                raise
+            return whole[slices].reshape(shape).copy()
+        return _native.read(view, *self._reading)
+
+
+def _is_basic(part: Any) -> bool:
+    if part is None or part is Ellipsis:
+        return True
+    return isinstance(part, (slice, int, np.integer)) and not isinstance(part, bool)
+
+
+def _resolve(parts: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[tuple[slice, ...], list[int]]:
+    """A slice for each dimension, and the shape of the result."""
+    used = sum(part is not None and part is not Ellipsis for part in parts)
+    if used > len(shape):
+        raise IndexError(f"{used} indices are too many for a tensor of shape {list(shape)}")
+    ellipses = sum(part is Ellipsis for part in parts)
+    if ellipses > 1:
+        raise IndexError("an index can have only one ellipsis")
+
+    slices: list[slice] = []
+    result: list[int] = []
+    for part in parts if ellipses else (*parts, ...):
+        axis = len(slices)
+        if part is None:
+            result.append(1)
+        elif part is Ellipsis:
+            skipped = shape[axis : axis + len(shape) - used]
+            slices += [slice(None)] * len(skipped)
+            result += skipped
+        elif isinstance(part, slice):
+            slices.append(part)
+            result.append(len(range(*part.indices(shape[axis]))))
+        else:
+            at = operator.index(part)
+            if not -shape[axis] <= at < shape[axis]:
+                raise IndexError(f"index {at} is out of bounds for axis {axis} with size {shape[axis]}")
+            slices.append(slice(at, at + 1 or None))
+    return tuple(slices), result

@@ -1,0 +1,182 @@
+"""Python's other objects as records, and back. Loading builds only the classes that are named here."""
+
+import argparse
+import collections
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _dtypes
+from ._arrays import WriteBacks
+from ._errors import Refusal
+from ._file import File
+from ._lazy import LazyTensor
+from ._record import Record
+
+_FACTORIES: dict[str | None, Callable[[], Any] | None] = {
+    None: None,
+    **{kind.__name__: kind for kind in (bool, int, float, str, bytes, list, tuple, dict, set, frozenset)},
+    "collections.OrderedDict": collections.OrderedDict,
+    "collections.Counter": collections.Counter,
+    "collections.deque": collections.deque,
+}
+
+
+def _reduce_defaultdict(mapping: collections.defaultdict[Any, Any]) -> Record:
+    for name, factory in _FACTORIES.items():
+        if mapping.default_factory is factory:
+            return Record("collections.defaultdict", dict(mapping), name)
+    raise Refusal(f"the defaultdict's factory {mapping.default_factory!r} is code: convert it to a dict")
+
+
+def _reduce_set(items: set[Any] | frozenset[Any]) -> Record:
+    # A set's own order differs between processes, and the file must not.
+    return Record(type(items).__name__, sorted(items, key=_order))
+
+
+def _order(item: object) -> str:
+    if isinstance(item, frozenset):
+        return repr(sorted(map(_order, item)))
+    if isinstance(item, tuple):
+        return repr(tuple(map(_order, item)))
+    return hex(item) if type(item) is int else repr(item)
+
+
+_REDUCERS: dict[type, Callable[[Any], object]] = {
+    collections.OrderedDict: lambda x: Record("collections.OrderedDict", dict(x), vars(x) or None),
+    collections.Counter: lambda x: Record("collections.Counter", dict(x)),
+    collections.defaultdict: _reduce_defaultdict,
+    collections.deque: lambda x: Record("collections.deque", list(x), x.maxlen),
+    set: _reduce_set,
+    frozenset: _reduce_set,
+    complex: lambda x: Record("complex", (x.real, x.imag)),
+    bytearray: lambda x: Record("bytearray", bytes(x)),
+    argparse.Namespace: lambda x: Record("argparse.Namespace", vars(x)),
+    np.memmap: np.asarray,
+    File: lambda x: x._open_archive(),
+    LazyTensor: lambda x: x._tensor,
+}
+
+
+def reduce(obj: Any, write_backs: WriteBacks) -> object:
+    """Something that the bindings can convert in the place of `obj`. Raises Refusal."""
+    kind = type(obj)
+    if reducer := _REDUCERS.get(kind):
+        return reducer(obj)
+    if kind is np.ndarray:
+        return _arrays.reduce_numpy(obj, write_backs)
+    if isinstance(obj, np.generic):
+        # A scalar cannot be filled, so it is left alone like any other number.
+        return Record("numpy.scalar", np.asarray(obj)) if write_backs is None else None
+    if isinstance(obj, np.dtype):
+        return Record("numpy.dtype", _dtypes.spell(obj))
+
+    if torch := sys.modules.get("torch"):
+        if kind is torch.Tensor:
+            return _arrays.reduce_torch(torch, obj, write_backs)
+        if kind is torch.nn.Parameter:
+            return Record("torch.nn.Parameter", obj.detach().requires_grad_(obj.requires_grad))
+        if kind is torch.Size:
+            return Record("torch.Size", tuple(obj))
+        if kind is torch.dtype:
+            return Record("torch.dtype", str(obj).removeprefix("torch."))
+        if kind is torch.device:
+            return Record("torch.device", str(obj))
+    if (jax := sys.modules.get("jax")) and isinstance(obj, jax.Array):
+        return _arrays.reduce_jax(jax, obj, write_backs)
+
+    name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+    raise Refusal(f"the type {name} is not supported: {_advice(kind)}")
+
+
+def _advice(kind: type) -> str:
+    if hasattr(kind, "state_dict"):
+        return "pass its state_dict()"
+    if issubclass(kind, Mapping):
+        return "convert it to a dict"
+    for base in (str, int, float, tuple, list):
+        if issubclass(kind, base):
+            return f"convert it to a plain {base.__name__}"
+    return "convert it to plain data, or wrap its state in a tensorkeg.Record"
+
+
+def _with_attributes(obj: Any, attributes: dict[str, Any] | None) -> Any:
+    # A file must not be able to hide the object's methods.
+    if any(hasattr(type(obj), name) for name in attributes or ()):
+        raise ValueError
+    vars(obj).update(attributes or ())
+    return obj
+
+
+def _torch_dtype(name: str, _: None) -> Any:
+    torch = _arrays.import_torch()
+    # Not getattr, which can import a submodule.
+    if not isinstance(dtype := vars(torch)[name], torch.dtype):
+        raise ValueError
+    return dtype
+
+
+def _numpy_dtype(text: str, _: None) -> Any:
+    if (dtype := _dtypes.parse(text)) is None:
+        raise ValueError
+    return dtype
+
+
+def _jax_key(data: Any, impl: str) -> Any:
+    jax = sys.modules["jax"]
+    if not isinstance(data, jax.Array):
+        raise ValueError
+    return jax.random.wrap_key_data(data, impl=impl)
+
+
+_NONE = type(None)
+
+# For each type: what its value and its extra must be, and how to build it from them.
+_BUILDERS: dict[str, tuple[type, type | tuple[type, ...], Callable[[Any, Any], object]]] = {
+    "collections.OrderedDict": (
+        dict,
+        (dict, _NONE),
+        lambda items, extra: _with_attributes(collections.OrderedDict(items), extra),
+    ),
+    "collections.Counter": (dict, _NONE, lambda items, _: collections.Counter(items)),
+    "collections.defaultdict": (
+        dict,
+        (str, _NONE),
+        lambda items, factory: collections.defaultdict(_FACTORIES[factory], items),
+    ),
+    "collections.deque": (list, (int, _NONE), collections.deque),
+    "dict": (list, _NONE, lambda pairs, _: dict(pairs)),
+    "set": (list, _NONE, lambda items, _: set(items)),
+    "frozenset": (list, _NONE, lambda items, _: frozenset(items)),
+    "complex": (tuple, _NONE, lambda parts, _: complex(*parts)),
+    "bytearray": (bytes, _NONE, lambda data, _: bytearray(data)),
+    "argparse.Namespace": (dict, _NONE, lambda items, _: _with_attributes(argparse.Namespace(), items)),
+    "numpy.dtype": (str, _NONE, _numpy_dtype),
+    "torch.Size": (tuple, _NONE, lambda sizes, _: _arrays.import_torch().Size(sizes)),
+    "torch.dtype": (str, _NONE, _torch_dtype),
+    "torch.device": (str, _NONE, lambda name, _: _arrays.import_torch().device(name)),
+    "jax.random.key": (object, str, _jax_key),
+}
+
+
+def _parameter(value: Any) -> object:
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor:
+        return value
+    return torch.nn.Parameter(value, value.requires_grad)
+
+
+def rebuild(name: str, value: Any, extra: Any, framework: str | None) -> object:
+    """The object for a record. One of an unknown type, or with contents unlike its type's, stays a Record."""
+    if name == "torch.nn.Parameter" and extra is None:
+        return _parameter(value)
+    value_type, extra_type, build = _BUILDERS.get(name, (object, object, None))
+    avoids_torch = framework in ("numpy", "jax") and name.startswith("torch.")
+    if build and not avoids_torch and isinstance(value, value_type) and isinstance(extra, extra_type):
+        try:
+            return build(value, extra)
+        except (TypeError, ValueError, LookupError, OverflowError, RuntimeError):
+            pass
+    return Record(name, value, extra)

@@ -1,0 +1,134 @@
+"""The keyword options, and the form in which the bindings take them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from . import _native, _places
+from ._errors import make_error
+from ._progress import Bar
+
+Framework = Literal["numpy", "torch", "jax"]
+Compression = Literal["auto", "zstd"]
+Progress = bool | Callable[[int, int], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds on what a file may ask for. A save refuses what a load with the same limits would refuse.
+
+    Attributes:
+        max_depth: Containers inside containers.
+        max_entries: Values in one file, containers and tensors included.
+        max_header_bytes: All of a file that is not tensor data.
+        max_inflated_bytes: How much a file may grow when it is read, through compression or repeating views.
+    """
+
+    max_depth: int = _native.default_limits[0]
+    max_entries: int = _native.default_limits[1]
+    max_header_bytes: int = _native.default_limits[2]
+    max_inflated_bytes: int = _native.default_limits[3]
+
+
+class SaveKeywords(TypedDict, total=False):
+    """The options of `save`."""
+
+    format: str | None
+    metadata: Mapping[str, Any] | None
+    compression: Compression | None
+    base: Any
+    durable: bool
+    threads: int | None
+    atomic: bool
+    checksum: bool
+    drop_unsupported: bool
+    memory_budget: int | None
+    limits: Limits | None
+    progress: Progress
+    storage_options: Mapping[str, Any] | None
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The options of `load` that do not concern the arrays it makes."""
+
+    format: str | None
+    verify: bool
+    base: Any
+    threads: int | None
+    limits: Limits | None
+    progress: Progress
+    storage_options: Mapping[str, Any] | None
+
+
+class WriteOptions(NamedTuple):
+    format: str | None = None
+    metadata: Mapping[str, Any] | None = None
+    compression: Compression | None = None
+    base: Any = None
+    durable: bool = True
+    threads: int | None = None
+    atomic: bool = True
+    checksum: bool = True
+    drop_unsupported: bool = False
+    memory_budget: int | None = None
+    limits: Limits | None = None
+    progress: Any = None
+    storage_options: Mapping[str, Any] | None = None
+
+
+class ReadOptions(NamedTuple):
+    format: str | None = None
+    verify: bool = True
+    mmap: bool = False
+    base: Any = None
+    threads: int | None = None
+    limits: Limits | None = None
+    progress: Any = None
+    storage_options: Mapping[str, Any] | None = None
+
+
+def progress_callback(progress: Progress | None) -> Callable[[int, int], object] | None:
+    return progress if callable(progress) else Bar() if progress else None
+
+
+def _open_base(options: ReadOptions | WriteOptions) -> Any:
+    if not _places.is_place(options.base):
+        return options.base
+    try:
+        with _places.reading(options.base, options.storage_options) as source:
+            return _native.open(source, ReadOptions(limits=options.limits))
+    except FileNotFoundError as error:
+        raise make_error("base", f"the base is missing: {error}", error.errno or 0) from None
+
+
+def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
+    """Opens the base and makes the progress bar."""
+    options = WriteOptions(**keywords)
+    if options.base is None and options.metadata is None and options.progress is None:
+        return options
+    if options.metadata is not None and not isinstance(options.metadata, Mapping):
+        raise make_error(
+            "invalid_argument", f"metadata must be a dict, not {type(options.metadata).__name__}"
+        )
+    return options._replace(
+        metadata=None if options.metadata is None else dict(options.metadata),
+        base=_open_base(options),
+        progress=progress_callback(options.progress),
+    )
+
+
+def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
+    """Opens the base and makes the progress bar."""
+    options = ReadOptions(**keywords)
+    if options.base is None and options.progress is None:
+        return options
+    return options._replace(base=_open_base(options), progress=progress_callback(options.progress))
+
+
+def device_option(device: Any, framework: Framework | None) -> Any:
+    """None for the CPU."""
+    if device is None or (str(device) in ("cpu", "cpu:0") and framework != "jax"):
+        return None
+    if framework == "numpy":
+        raise make_error("invalid_argument", f"a NumPy array cannot be on the device {device}")
+    return device

@@ -1,0 +1,223 @@
+"""Paths, URLs and file objects as the library's inputs and outputs."""
+
+import contextlib
+import errno
+import io
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+from . import _native
+from ._errors import Error, make_error
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]*://")
+
+# These keep no reference to the memory that they are given, so it can be lent to them. Others get copies.
+_BUFFERED = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+_BORROWERS = (io.FileIO, io.BytesIO)
+
+
+def is_place(obj: object) -> bool:
+    """Whether a base names a file, rather than being one that is open or a tree."""
+    return isinstance(obj, (str, os.PathLike, io.IOBase))
+
+
+def is_url(place: object) -> bool:
+    return isinstance(place, str) and "://" in place and _URL.match(place) is not None
+
+
+def local_path(place: object) -> bytes | None:
+    """The path, if `place` is one."""
+    if isinstance(place, str) and place.startswith("file://"):
+        place = place.removeprefix("file://")
+    if not isinstance(place, (str, bytes, os.PathLike)) or is_url(place) or hasattr(place, "seek"):
+        return None
+    path = os.fsencode(place)
+    if b"\0" in path:
+        raise make_error(
+            "invalid_argument", "a path cannot hold a null byte: for a file's contents, use loads"
+        )
+    return path
+
+
+def name_of(place: object) -> str:
+    """What messages call it. Its extension chooses the format to write."""
+    if is_url(place):
+        # A password or a signed query does not belong in a log.
+        return re.sub(r"(?<=://)[^/@]*@|\?.*", "", str(place))
+    if isinstance(place, (str, bytes, os.PathLike)):
+        return os.fsdecode(place)
+    name = getattr(place, "name", None)
+    return os.fsdecode(name) if isinstance(name, (str, bytes)) else "<file object>"
+
+
+def _file_system(url: str, storage_options: Mapping[str, Any] | None, **more: Any) -> tuple[Any, str]:
+    try:
+        import fsspec
+    except ImportError:
+        raise make_error("unsupported", f"{name_of(url)}: URLs need the package fsspec") from None
+    return fsspec.core.url_to_fs(url, **{**(storage_options or {}), **more})  # type: ignore[no-any-return]
+
+
+def _unbuffered(file: Any) -> Any:
+    return file.raw if type(file) in _BUFFERED else file
+
+
+def _expect_binary(file: Any, method: str) -> None:
+    if isinstance(file, io.TextIOBase):
+        raise make_error(
+            "invalid_argument", f'{name_of(file)}: the file is open as text: add "b" to its mode'
+        )
+    if not hasattr(file, method):
+        raise make_error(
+            "invalid_argument",
+            f"expected a path, a URL or a file object with a {method} method, not {type(file).__name__}",
+        )
+
+
+def _fill(view: memoryview, data: bytes | None) -> int | None:
+    if data is None:
+        return None
+    if len(data) <= len(view):
+        view[: len(data)] = data
+    return len(data)
+
+
+def _reader(file: Any) -> Callable[[memoryview], int | None]:
+    if type(_unbuffered(file)) in _BORROWERS:
+        return file.readinto  # type: ignore[no-any-return]
+    return lambda view: _fill(view, file.read(len(view)))
+
+
+def _writer(file: Any) -> Callable[[memoryview], int | None]:
+    if type(_unbuffered(file)) in _BORROWERS:
+        return file.write  # type: ignore[no-any-return]
+
+    def write(view: memoryview) -> int | None:
+        count = file.write(bytes(view))
+        # Only a raw file may take less than all. Others return nothing, or a count of something else.
+        return count if isinstance(file, io.RawIOBase) else len(view)  # type: ignore[no-any-return]
+
+    return write
+
+
+def _url_input(url: str, storage_options: Mapping[str, Any] | None) -> _native.Input:
+    system, path = _file_system(url, storage_options)
+    try:
+        size = system.size(path)
+    except FileNotFoundError as error:
+        raise make_error("not_found", f"{name_of(url)}: there is no such file", errno.ENOENT) from error
+    name = os.fsencode(name_of(url))
+    if size is None:
+        return _native.Input.stream(_reader(io.BytesIO(system.cat_file(path))), name)
+
+    def read_at(view: memoryview, offset: int) -> int | None:
+        return _fill(view, system.cat_file(path, start=offset, end=offset + len(view)))
+
+    # Only the asynchronous file systems, which include the object stores, are made for parallel requests.
+    return _native.Input.source(read_at, size, bool(system.async_impl), name)
+
+
+def _may_hold_several(source: _native.Input) -> bool:
+    """Whether it starts as a .keg but does not end as that one does. Read as a stream, it gives just one."""
+    try:
+        _native.open_keg(source)
+    except Error as error:
+        return error.code == "corrupt"
+    return False
+
+
+@contextlib.contextmanager
+def _file_input(file: Any) -> Iterator[_native.Input]:
+    _expect_binary(file, "read")
+    name = os.fsencode(name_of(file))
+    read = _reader(file)
+
+    if type(raw := _unbuffered(file)) is io.FileIO and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
+        file.flush()
+        # The descriptor is ahead of a buffered file, which must find it where it left it.
+        start, ahead = file.tell(), raw.tell()
+        raw.seek(start)
+        try:
+            yield _native.Input.descriptor(raw.fileno(), name)
+        finally:
+            end = raw.tell()
+            raw.seek(ahead)
+        file.seek(end)
+    elif hasattr(file, "seekable") and file.seekable():
+        start = file.tell()
+        file.seek(0, os.SEEK_END)
+        end = file.tell()
+
+        def read_at(view: memoryview, offset: int) -> int | None:
+            file.seek(start + offset)
+            return read(view)
+
+        rest = _native.Input.source(read_at, max(end - start, 0), False, name)
+        if _may_hold_several(rest):
+            file.seek(start)
+            yield _native.Input.stream(read, name)
+        else:
+            yield rest
+            file.seek(end)
+    else:
+        yield _native.Input.stream(read, name)
+
+
+def reading(
+    place: Any, storage_options: Mapping[str, Any] | None
+) -> contextlib.AbstractContextManager[_native.Input]:
+    """The input for a path, a URL or a file object. Open it within the block."""
+    if (path := local_path(place)) is not None:
+        return contextlib.nullcontext(_native.Input.path(path))
+    if is_url(place):
+        return contextlib.nullcontext(_url_input(place, storage_options))
+    return _file_input(place)
+
+
+@contextlib.contextmanager
+def _url_output(url: str, storage_options: Mapping[str, Any] | None) -> Iterator[_native.Output]:
+    # A transaction belongs to its file system, so that must not be one that other threads share.
+    system, path = _file_system(url, storage_options, skip_instance_cache=True)
+    with system.transaction, contextlib.ExitStack() as opened:
+        file = None
+
+        # It is opened by the first write, so that a save that is refused leaves the target alone.
+        def write(view: memoryview) -> int:
+            nonlocal file
+            if file is None:
+                file = opened.enter_context(system.open(path, "wb"))
+            file.write(bytes(view))
+            return len(view)
+
+        yield _native.Output.sink(write, os.fsencode(name_of(url)))
+
+
+@contextlib.contextmanager
+def _file_output(file: Any) -> Iterator[_native.Output]:
+    _expect_binary(file, "write")
+    yield _native.Output.sink(_writer(file), os.fsencode(name_of(file)))
+    if isinstance(file, io.IOBase):
+        file.flush()
+
+
+def writing(
+    place: Any, storage_options: Mapping[str, Any] | None
+) -> contextlib.AbstractContextManager[_native.Output]:
+    """The output for a path, a URL or a file object. A URL is published if the block ends without an error."""
+    if (path := local_path(place)) is not None:
+        return contextlib.nullcontext(_native.Output.path(path))
+    return _url_output(place, storage_options) if is_url(place) else _file_output(place)

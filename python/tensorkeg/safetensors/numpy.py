@@ -1,0 +1,46 @@
+"""The interface of `safetensors.numpy`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _calls
+from .._places import Path
+from ._open import checked_tensors, safe_open, wants_mapping
+
+__all__ = ["load", "load_file", "safe_open", "save", "save_file"]
+
+# The stock library takes a scalar as an array with no dimensions.
+_KINDS = (np.ndarray, np.generic)
+
+
+def save(tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None) -> bytes:
+    """Returns the bytes of a safetensors file."""
+    return _calls.dumps(
+        checked_tensors(tensor_dict, _KINDS, metadata), format="safetensors", metadata=metadata
+    )
+
+
+def save_file(
+    tensor_dict: Mapping[str, NDArray[Any]],
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    durable: bool = False,
+) -> None:
+    """Writes a safetensors file atomically. Like the stock library it does not sync, unless `durable`."""
+    arrays = checked_tensors(tensor_dict, _KINDS, metadata)
+    _calls.save(arrays, filename, format="safetensors", metadata=metadata, durable=durable)
+
+
+def load(data: bytes) -> dict[str, NDArray[Any]]:
+    """Reads and checks the bytes of a safetensors file."""
+    return _calls.loads(data, framework="numpy")  # type: ignore[no-any-return]
+
+
+def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
+    """Reads and checks a file. With either backend, each array gets memory of its own."""
+    wants_mapping(backend)
+    return _calls.load(filename, framework="numpy")  # type: ignore[no-any-return]

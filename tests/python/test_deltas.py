@@ -1,0 +1,69 @@
+"""Compression, and files that store only what differs from a base."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assert_same, noise, raises
+
+import tensorkeg
+
+
+def version(step):
+    """Weights of which each step changes one in a hundred."""
+    w = noise(1_000_000, ml_dtypes.bfloat16)
+    for done in range(step):
+        w.view(np.uint16)[done::100] += 1
+    return {"w": w, "same": noise(50_000, seed=1), "step": step}
+
+
+@pytest.fixture
+def chain(tmp_path):
+    """A full file, a delta against it, and a delta against that."""
+    paths = [tmp_path / name for name in ("0.keg", "1.keg", "2.keg")]
+    tensorkeg.save(version(0), paths[0], durable=False)
+    tensorkeg.save(version(1), paths[1], base=paths[0], durable=False)
+    tensorkeg.save(version(2), paths[2], base=tensorkeg.open(paths[1], base=paths[0]), durable=False)
+    return paths
+
+
+@pytest.mark.parametrize("compression", ["auto", "zstd"])
+def test_compression(compression, path):
+    state = version(0)
+    tensorkeg.save(state, path, compression=compression)
+    assert_same(tensorkeg.load(path, mmap=True), state)
+    lazy = tensorkeg.open(path)["w"]
+    assert lazy.stored_bytes < 0.85 * lazy.nbytes
+    assert_same(lazy[123_456:654_321:7], state["w"][123_456:654_321:7])
+
+
+def test_a_base_can_be_a_path_a_file_or_arrays(chain):
+    assert chain[1].stat().st_size < chain[0].stat().st_size / 25
+    with open(chain[0], "rb") as file:
+        for base in (chain[0], str(chain[0]), file, tensorkeg.open(chain[0]), version(0)):
+            assert_same(tensorkeg.load(chain[1], base=base), version(1))
+    assert tensorkeg.dumps(version(1), base=version(0)) == chain[1].read_bytes()
+
+
+def test_a_chain_loads_and_becomes_a_full_file(chain):
+    last = tensorkeg.open(chain[2], base=tensorkeg.open(chain[1], base=chain[0]))
+    assert_same(last.read(), version(2))
+    assert tensorkeg.dumps(last) == tensorkeg.dumps(version(2))
+
+
+def test_a_delta_is_checked_and_then_applied_in_place(chain):
+    live = version(0)
+    with raises("base"):
+        tensorkeg.load_into(chain[2], live, base=live)
+    assert_same(live, version(0))
+    for delta in chain[1:]:
+        tensorkeg.load_into(delta, live, base=live)
+    assert_same(live, {**version(2), "step": 0})
+
+
+def test_a_wrong_or_missing_base_says_so(chain, path):
+    for base in (None, version(2), path):
+        with raises("base", "base"):
+            tensorkeg.load(chain[1], base=base)
+    with pytest.raises(tensorkeg.Error, match="base"):
+        tensorkeg.save(version(1), chain[0], base=chain[0])
+    assert_same(tensorkeg.load(chain[0]), version(0))
