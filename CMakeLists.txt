@@ -33,6 +33,7 @@ target_include_directories(tensorkeg
   PRIVATE src)
 target_link_libraries(tensorkeg PRIVATE ${TENSORKEG_DEPENDENCIES})
 
+add_subdirectory(cli)
 include(cmake/install.cmake)
 
 if(TENSORKEG_PYTHON)

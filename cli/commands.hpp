@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/failure.hpp"
+
+namespace keg::cli {
+
+/// The command line. Each command reads the fields that it has options for.
+struct Request {
+  std::string file;                ///< The input, or the first of two.
+  std::string second_file;         ///< B of diff, and OUT of convert.
+  std::vector<std::string> files;  ///< Of verify.
+  std::string path;                ///< Of show and stats.
+  std::string format;
+  std::string second_format;
+  std::vector<std::string> bases;  ///< Oldest first.
+  std::string compression;
+  int threads = 0;
+  bool json = false;
+  bool all = false;
+  bool ignore_metadata = false;
+  bool no_checksum = false;
+  bool drop_unsupported = false;
+  bool no_sync = false;
+  bool no_atomic = false;
+};
+
+Status ls(const Request& request);
+Status show(const Request& request);
+Status stats(const Request& request);
+Status verify(const Request& request);
+Status diff(const Request& request);
+Status convert(const Request& request);
+
+}  // namespace keg::cli

@@ -1,0 +1,79 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+
+#include "cli/commands.hpp"
+#include "cli/inputs.hpp"
+#include "cli/terminal.hpp"
+
+namespace keg::cli {
+namespace {
+
+std::atomic<int> caught_signal = 0;
+
+/// Holds back the signals that end a program, so that a save can be cancelled and remove its temporary file.
+/// One that came is raised again at the end of the scope, and the shell sees the usual status.
+class DeferredSignals {
+ public:
+  DeferredSignals() {
+    struct sigaction action{};
+    action.sa_handler = [](int number) { caught_signal = number; };
+    for (std::size_t i = 0; i < kSignals.size(); ++i) {
+      sigaction(kSignals[i], nullptr, &before_[i]);
+      if (before_[i].sa_handler != SIG_IGN) sigaction(kSignals[i], &action, nullptr);
+    }
+  }
+  ~DeferredSignals() {
+    for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &before_[i], nullptr);
+    if (const int number = caught_signal.exchange(0); number != 0) std::raise(number);
+  }
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+
+ private:
+  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
+  std::array<struct sigaction, kSignals.size()> before_{};
+};
+
+// A pipe or a device has no temporary file, and a write to it may block for ever, so signals act at once.
+bool is_ordinary_file(const std::string& file) {
+  struct stat status{};
+  return file != "-" && (stat(file.c_str(), &status) != 0 || S_ISREG(status.st_mode));
+}
+
+Compression compression_named(std::string_view name) {
+  return name.empty() ? Compression::kNone : name == "zstd" ? Compression::kZstd : Compression::kAuto;
+}
+
+}  // namespace
+
+Status convert(const Request& request) {
+  const std::string& out = request.second_file;
+  if (out == "-" && isatty(STDOUT_FILENO) != 0) {
+    throw Error(Code::kInvalidArgument, "standard output is a terminal: redirect it, or name a file");
+  }
+  const ReadOptions reading = read_options(request);
+  const Archive archive = open_input(request.file, request.format, reading);
+
+  std::optional<DeferredSignals> signals;
+  if (is_ordinary_file(out)) signals.emplace();
+  ProgressBar bar("Converting");
+  save(out == "-" ? Output(Descriptor{STDOUT_FILENO}, "<stdout>") : Output(out), archive.tree(),
+       {.format = request.second_format,
+        .metadata = archive.metadata(),
+        .compression = compression_named(request.compression),
+        .base = reading.base.is_null() || is_delta(archive.tree()) ? Value() : reading.base,
+        .checksum = !request.no_checksum,
+        .durable = !request.no_sync,
+        .atomic = !request.no_atomic,
+        .drop_unsupported = request.drop_unsupported,
+        .threads = request.threads,
+        .progress = [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); },
+        .cancelled = [] { return caught_signal != 0; }});
+  return Status::kGood;
+}
+
+}  // namespace keg::cli

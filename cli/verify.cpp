@@ -1,0 +1,152 @@
+#include <algorithm>
+
+#include "cli/commands.hpp"
+#include "cli/inputs.hpp"
+#include "cli/json.hpp"
+#include "cli/listing.hpp"
+#include "cli/terminal.hpp"
+
+namespace keg::cli {
+namespace {
+
+struct Damage {
+  std::string name;
+  Path path;
+  std::string problem;
+};
+
+struct Report {
+  Status status = Status::kGood;
+  std::string format{};
+  Verified verified{};
+  bool lacks_base = false;
+  std::string problem{};
+  std::vector<Damage> damaged{};
+};
+
+// A check of the whole stops at the first fault, so each tensor is then checked by itself.
+void list_damage(const Archive& archive, ProgressBar& bar, Report& report) {
+  const std::vector<Item> items = items_of(archive.tree());
+  const std::vector<std::size_t> first = first_ties(items);
+  std::uint64_t total = 0;
+  for (const Item& item : items) total += item.tensor() != nullptr ? item.tensor()->byte_size() : 0;
+  std::uint64_t done = 0;
+  std::vector<std::string> problems(items.size());
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (items[i].tensor() == nullptr) continue;
+    try {
+      if (first[i] == i) archive.verify(items[i].path);
+    } catch (const Error& error) {
+      if (status_of(error) != Status::kDamagedOrDifferent && error.code() != Code::kBase) throw;
+      problems[i] = explain(error);
+    }
+    if (!problems[first[i]].empty())
+      report.damaged.push_back({items[i].name, items[i].path, problems[first[i]]});
+    bar.update(done += items[i].tensor()->byte_size(), total);
+  }
+}
+
+Report check(const std::string& file, const Request& request, ReadOptions options) {
+  Report report;
+  ProgressBar bar("Verifying");
+  options.progress = [&](std::uint64_t done, std::uint64_t total) {
+    if (report.status == Status::kGood) bar.update(done, total);
+  };
+  std::optional<Archive> archive;
+  try {
+    archive = open_input(file, request.format, options);
+    report.format = archive->format();
+    report.verified = archive->verify();
+    report.lacks_base = request.bases.empty() && is_delta(archive->tree());
+  } catch (const Error& error) {
+    report.status = status_of(error);
+    report.problem = explain(error);
+  }
+  try {
+    if (archive && report.status == Status::kDamagedOrDifferent) list_damage(*archive, bar, report);
+  } catch (const Error& error) {
+    if (explain(error) != report.problem) report.problem += "; " + explain(error);
+  }
+  return report;
+}
+
+std::string_view verdict(const Report& report) {
+  if (report.status != Status::kGood) return report.status == Status::kFailed ? "failed" : "damaged";
+  return report.verified.unchecked_tensors == 0 ? "ok" : "unchecked";
+}
+
+// The library's messages start with the file, which the line already names.
+std::string_view without_file(std::string_view message, const std::string& name) {
+  return message.starts_with(name + ": ") ? message.substr(name.size() + 2) : message;
+}
+
+void print_text(const std::string& file, const Report& report) {
+  const std::string name = file_text(file);
+  const auto [tensors, bytes, unchecked] = report.verified;
+  if (report.status == Status::kFailed) {
+    print_error(report.problem);
+  } else if (!report.damaged.empty()) {
+    print("{}: DAMAGED in {}\n", name, count_text(report.damaged.size(), "tensor"));
+    bool listed = false;
+    for (const Damage& damage : report.damaged) {
+      const std::string_view problem = without_file(damage.problem, name);
+      const bool named = problem.find(cli::quoted(to_string(damage.path))) != std::string_view::npos;
+      print("  {}{}\n", named ? "" : damage.name + ": ", problem);
+      listed = listed || damage.problem == report.problem;
+    }
+    if (!listed) print("  {}\n", without_file(report.problem, name));
+  } else if (report.status != Status::kGood) {
+    print("{}: DAMAGED: {}\n", name, without_file(report.problem, name));
+  } else {
+    print("{}: {} ({}, {}, {})", name, unchecked == 0 ? "ok" : "readable", report.format,
+          count_text(tensors, "tensor"), size_text(bytes));
+    if (unchecked != 0) {
+      print(", but {} no checksums, so changed values would go unnoticed",
+            unchecked == tensors ? "it has" : fmt::format("in {} it has", count_text(unchecked, "tensor")));
+    }
+    print("{}\n", report.lacks_base ? "; it is a delta: pass --base to check its base too" : "");
+  }
+  flush_output();
+}
+
+void write_report(Json& json, const std::string& file, const Report& report) {
+  json.begin_object()
+      .field("file", file)
+      .field("status", verdict(report))
+      .field("format", report.format.empty() ? Value() : Value(report.format));
+  if (report.status == Status::kGood) {
+    json.field("tensors", report.verified.tensors)
+        .field("bytes", report.verified.bytes)
+        .field("unchecked_tensors", report.verified.unchecked_tensors)
+        .field("unchecked_base", report.lacks_base);
+  } else {
+    json.field("error", report.problem);
+  }
+  json.key("damaged").begin_array();
+  for (const Damage& damage : report.damaged) {
+    json.begin_object().name_and_path(damage.name, damage.path).field("error", damage.problem).end_object();
+  }
+  json.end_array().end_object();
+}
+
+}  // namespace
+
+Status verify(const Request& request) {
+  const ReadOptions options = read_options(request);
+  Status worst = Status::kGood;
+  Json json;
+  if (request.json) json.begin_object().key("files").begin_array();
+  for (const std::string& file : request.files) {
+    const Report report = check(file, request, options);
+    worst = std::max(worst, report.status);
+    if (request.json) {
+      write_report(json, file, report);
+    } else {
+      print_text(file, report);
+    }
+  }
+  if (request.json) json.end_array().field("ok", worst == Status::kGood).end_object().finish();
+  return worst;
+}
+
+}  // namespace keg::cli
