@@ -78,6 +78,8 @@ constexpr Row kRows[] = {
     {DType::kTQ1_0, "tq1_0", kQuantised, 256, 54, 2},
     {DType::kTQ2_0, "tq2_0", kQuantised, 256, 66, 2},
     {DType::kMXFP4, "mxfp4", kQuantised, 32, 17, 1},
+    {DType::kNVFP4, "nvfp4", kQuantised, 64, 36, 1},
+    {DType::kQ1_0, "q1_0", kQuantised, 128, 18, 2},
 };
 
 // A number that is no id gives the opaque row.
