@@ -2,23 +2,17 @@
 
 #include <new>
 #include <string_view>
+#include <utility>
 
 #include "tensorkeg/error.hpp"
 
 namespace keg::cli {
 namespace {
 
-struct Hint {
-  Code code;
-  std::string_view word;
-  const char* text;
-};
-
-// The message is added to and never rewritten, since a file or a tensor may be called "atomic" too.
-constexpr Hint kHints[] = {
-    {Code::kUnsupported, "drop_unsupported", "pass --drop-unsupported to leave it out"},
-    {Code::kIo, "atomic", "pass --no-atomic to write the file in place"},
-    {Code::kBase, "", "name the base with --base FILE, and repeat that for a chain, oldest first"},
+// How the library's messages name its options.
+constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
+    {"the option `drop_unsupported`", "--drop-unsupported"},
+    {"the option `atomic` off", "--no-atomic"},
 };
 
 }  // namespace
@@ -33,12 +27,12 @@ Status status_of(const std::exception& error) {
 std::string explain(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return "out of memory";
   std::string message = printable(error.what());
-  if (const auto* ours = dynamic_cast<const Error*>(&error)) {
-    for (const Hint& hint : kHints) {
-      if (ours->code() == hint.code && message.find(hint.word) != std::string::npos) {
-        return message + " (" + hint.text + ")";
-      }
-    }
+  for (const auto& [option, flag] : kFlags) {
+    if (const std::size_t at = message.rfind(option); at != std::string::npos)
+      message.replace(at, option.size(), flag);
+  }
+  if (const auto* ours = dynamic_cast<const Error*>(&error); ours != nullptr && ours->code() == Code::kBase) {
+    message += " (use --base FILE, repeated oldest first for a chain)";
   }
   return message;
 }
