@@ -2,6 +2,7 @@
 #include <cctype>
 
 #include "formats/format.hpp"
+#include "formats/gguf/gguf.hpp"
 #include "formats/keg/keg.hpp"
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/tfrs/tfrs.hpp"
@@ -15,7 +16,7 @@ namespace {
 constexpr const Format* kFormats[] = {
     &native::kFormat,
     &torsh::kFormat,  // known exactly by its end, and may start with any magic number
-    &tfrs::kFormat,   &tvm::kTensor, &tvm::kParams, &safetensors::kFormat,
+    &gguf::kFormat,   &tfrs::kFormat, &tvm::kTensor, &tvm::kParams, &safetensors::kFormat,
 };
 
 }  // namespace
