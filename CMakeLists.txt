@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(tensorkeg VERSION 0.1.0 LANGUAGES CXX)
 
-option(TENSORKEG_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORKEG_PYTHON "Build the Python package for the interpreter Python_EXECUTABLE" OFF)
+option(TENSORKEG_TESTS "Build the tests, examples and benchmarks" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
@@ -40,9 +40,13 @@ if(TENSORKEG_PYTHON)
   add_subdirectory(python)
 endif()
 
+add_executable(keg_demo tools/demo.cpp)
+target_link_libraries(keg_demo PRIVATE tensorkeg fmt::fmt)
+
 if(TENSORKEG_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)
   add_subdirectory(bench)
+  add_test(NAME demo COMMAND keg_demo . ${PROJECT_SOURCE_DIR}/tests/golden/tvm/one.params)
 endif()

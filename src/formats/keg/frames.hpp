@@ -36,6 +36,7 @@ class FrameWriter {
   engine::Control control_;
   TensorsByName base_;
   std::uint64_t offset_ = 0;
+  std::uint64_t data_bytes_ = 0;
 
   std::vector<Stored> stored_;
   std::vector<std::uint32_t> checksums_;      // of plain tensors, one after another

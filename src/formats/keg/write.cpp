@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "core/bytes.hpp"
 #include "core/tensor.hpp"
@@ -180,7 +181,7 @@ void FrameWriter::flush() {
   is_coded(options_) ? write_coded(stored) : write_plain(stored);
   waiting_.clear();
   copied_ = 0;
-  waiting_bytes_ = 0;
+  data_bytes_ += std::exchange(waiting_bytes_, 0);
 }
 
 void FrameWriter::write_plain(std::span<Stored> stored) {
@@ -222,6 +223,10 @@ void FrameWriter::finish(const Value& tree, const std::function<std::size_t(cons
   layout.add(make_link({}));
   seal_index(layout, add_index(layout, std::move(index), false), false);
   put(layout, offset_, make_link({layout.end(), true}));
+  if (data_bytes_ - std::min(data_bytes_, layout.end()) > options_.limits.max_inflated_bytes) {
+    fail(Code::kLimit, "the file would grow by more than {} bytes when read (the limit max_inflated_bytes)",
+         options_.limits.max_inflated_bytes);
+  }
   engine::write_part(layout, target_, options_, control_);
 }
 

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/system.hpp"
+
+namespace keg::test {
+
+/// While it lives, every file system call of the library goes through `before`, one at a time.
+class Faults : public io::System {
+ public:
+  struct Call {
+    std::string_view name;
+    int fd = -1;
+    int flags = 0;                ///< Of openat.
+    std::size_t* size = nullptr;  ///< Of a read or write, which may be shortened.
+  };
+  /// Returns the errno with which the call fails, or 0 to let it through.
+  using Hook = std::function<int(const Call&)>;
+
+  explicit Faults(Hook before) : before_(std::move(before)) { io::set_system(this); }
+  ~Faults() override { io::set_system(nullptr); }
+  Faults(const Faults&) = delete;
+  Faults& operator=(const Faults&) = delete;
+
+  int openat(int folder, const char* path, int flags, mode_t mode) override;
+  int close(int fd) override;
+  int fstatat(int folder, const char* path, struct stat* status, int flags) override;
+  ssize_t read(int fd, void* data, std::size_t size) override;
+  ssize_t pread(int fd, void* data, std::size_t size, off_t offset) override;
+  ssize_t write(int fd, const void* data, std::size_t size) override;
+  ssize_t pwrite(int fd, const void* data, std::size_t size, off_t offset) override;
+  void* mmap(int fd, off_t offset, std::size_t size, int protection, int flags) override;
+  int fallocate(int fd, off_t offset, off_t size) override;
+  int ftruncate(int fd, off_t size) override;
+  int fchmod(int fd, mode_t mode) override;
+  int fchown(int fd, uid_t owner, gid_t group) override;
+  int write_behind(int fd, off_t offset, off_t size) override;
+  int fsync(int fd) override;
+  int linkat(const char* from, int folder, const char* to) override;
+  int renameat(int folder, const char* from, const char* to) override;
+  int unlinkat(int folder, const char* path) override;
+
+ private:
+  bool fails(const Call& call);
+
+  Hook before_;
+  std::mutex mutex_;
+};
+
+/// How many descriptors the process has open.
+std::size_t open_descriptors();
+
+}  // namespace keg::test
