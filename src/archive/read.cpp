@@ -1,4 +1,4 @@
-#include "engine/read.hpp"
+#include "archive/read.hpp"
 
 #include <algorithm>
 
@@ -74,7 +74,7 @@ Value read(Value tree, const ReadOptions& options) {
   return tree;
 }
 
-void read_into(const Value& source, const Value& destination, const ReadOptions& options) {
+std::vector<engine::Copy> archive::match_tensors(const Value& source, const Value& destination) {
   Matcher matcher(source);
   std::vector<const Tensor*> sources;
   std::vector<const Tensor*> destinations;
@@ -92,8 +92,12 @@ void read_into(const Value& source, const Value& destination, const ReadOptions&
       copies.push_back({*sources[i], *destinations[i]});
     }
   }
+  return copies;
+}
+
+void read_into(const Value& source, const Value& destination, const ReadOptions& options) {
   engine::Control control(options);
-  engine::copy(copies, options.verify, control);
+  engine::copy(archive::match_tensors(source, destination), options.verify, control);
 }
 
 Storage storage_of(const Tensor& tensor) {

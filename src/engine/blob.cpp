@@ -1,5 +1,6 @@
 #include "engine/blob.hpp"
 
+#include "codec/checksum.hpp"
 #include "core/bytes.hpp"
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
@@ -12,6 +13,21 @@ std::string tensor_called(std::string_view name) {
 }
 
 }  // namespace
+
+std::optional<std::uint64_t> Blob::plain_offset() const {
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (chunks[i].codec != codec::Id::kRaw || chunks[i].offset != chunks[0].offset + i * kChunkBytes)
+      return {};
+  }
+  return chunks.empty() ? offset : chunks[0].offset;
+}
+
+void Blob::check(const Chunk& chunk, const std::byte* stored) const {
+  if (const std::uint32_t found = codec::crc32c({stored, chunk.size}); !codec::agree(found, chunk.crc)) {
+    fail(Code::kCorrupt, fmt::format("damaged at offset {}: expected crc32c {:#010x}, found {:#010x}",
+                                     chunk.offset, chunk.crc, found));
+  }
+}
 
 void Blob::fail(Code code, std::string_view problem) const {
   reader->fail(code, "{}: {}", tensor_called(name), problem);

@@ -66,6 +66,11 @@ struct Blob {
     return !chunks.empty() || crc32 || (inner && inner->has_checksum);
   }
 
+  /// Where the bytes start, if they are stored as they are and in one piece.
+  [[nodiscard]] std::optional<std::uint64_t> plain_offset() const;
+  /// Throws kCorrupt unless the chunk's checksum holds for the bytes at `stored`.
+  void check(const Chunk& chunk, const std::byte* stored) const;
+
   /// Throws an Error whose message starts with the file and the tensor.
   [[noreturn]] void fail(Code code, std::string_view problem) const;
 };

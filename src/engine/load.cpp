@@ -11,15 +11,6 @@
 namespace keg::engine {
 namespace {
 
-// Where the blob's bytes start, if they are stored as they are and in one piece.
-std::optional<std::uint64_t> plain_offset(const Blob& blob) {
-  for (std::size_t i = 0; i < blob.chunks.size(); ++i) {
-    const Chunk& chunk = blob.chunks[i];
-    if (chunk.codec != codec::Id::kRaw || chunk.offset != blob.chunks[0].offset + i * kChunkBytes) return {};
-  }
-  return blob.chunks.empty() ? blob.offset : blob.chunks[0].offset;
-}
-
 // The lazy tensor's type, shape and attributes, on other memory.
 Tensor moved(const Tensor& lazy, std::byte* data, std::shared_ptr<const void> owner, bool writable,
              Shape strides) {
@@ -45,7 +36,7 @@ std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verif
   for (Tensor* tensor : tensors) {
     const Tensor::Impl& lazy = Tensor::Impl::of(*tensor);
     const auto plain =
-        lazy.byte_size != 0 && is_streamable(*tensor) ? plain_offset(*lazy.blob) : std::nullopt;
+        lazy.byte_size != 0 && is_streamable(*tensor) ? lazy.blob->plain_offset() : std::nullopt;
     if (!plain) {
       others.push_back(tensor);
       continue;

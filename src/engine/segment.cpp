@@ -10,15 +10,6 @@
 namespace keg::engine {
 namespace {
 
-void check_chunk(const Segment& segment, const std::byte* stored) {
-  const std::uint32_t found = codec::crc32c({stored, segment.stored_size});
-  if (!codec::agree(found, segment.chunk->crc)) {
-    segment.blob->fail(Code::kCorrupt,
-                       fmt::format("damaged at offset {}: expected crc32c {:#010x}, found {:#010x}",
-                                   segment.stored_offset, segment.chunk->crc, found));
-  }
-}
-
 // Checks the base's bytes, and puts them in `out` unless nothing is to be delivered.
 void fetch_base(const Segment& segment, std::span<std::byte> out) {
   const Blob& blob = *segment.blob;
@@ -68,14 +59,14 @@ void run_segment(const Segment& segment, const std::byte* stored, bool verify, S
       }
       decoded = out.data();
     }
-    if (segment.chunk != nullptr) check_chunk(segment, decoded);
+    if (segment.chunk != nullptr) blob.check(*segment.chunk, decoded);
   } else {
     if (stored == nullptr) {
       const std::span<std::byte> in = scratch.stored.get(segment.stored_size);
       blob.reader->read(segment.stored_offset, in);
       stored = in.data();
     }
-    if (verify) check_chunk(segment, stored);
+    if (verify) blob.check(*segment.chunk, stored);
     const std::span<std::byte> out = place();
     if (codec::needs_base(segment.chunk->codec)) fetch_base(segment, out);
     if (!codec::decode(segment.chunk->codec, {stored, segment.stored_size}, blob.dtype, out)) {

@@ -12,8 +12,8 @@ namespace keg::formats::native {
 /// Writes a .keg whose size is not known beforehand: frames of tensor data, then one with the index.
 class FrameWriter {
  public:
-  /// Both must outlive it.
-  FrameWriter(io::Target& target, const WriteOptions& options);
+  /// Both must outlive it. For a message, which must be coded, the target gets nothing but the chunks.
+  FrameWriter(io::Target& target, const WriteOptions& options, bool for_message = false);
 
   /// Takes note of the tensors in `value`, which lies at `path`, and returns a number for each in order. Tied
   /// ones share a number. Their bytes are read by the next `flush`.
@@ -26,6 +26,9 @@ class FrameWriter {
 
   /// `number_of` gives, for each tensor of the tree in order, the number that `add` returned.
   void finish(const Value& tree, const std::function<std::size_t(const Tensor&)>& number_of);
+  /// The same for a message. Returns what goes in front of the chunks.
+  engine::Layout finish_message(const Value& tree,
+                                const std::function<std::size_t(const Tensor&)>& number_of);
 
  private:
   void write_plain(std::span<Stored> stored);
@@ -35,6 +38,7 @@ class FrameWriter {
   const WriteOptions& options_;
   engine::Control control_;
   TensorsByName base_;
+  bool for_message_;
   std::uint64_t offset_ = 0;
   std::uint64_t data_bytes_ = 0;
 

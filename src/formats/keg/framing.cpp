@@ -141,6 +141,17 @@ Locator locate_index(const io::Reader& reader) {
   return locator;
 }
 
+std::uint64_t message_size(const io::Reader& front) {
+  if (!read_header(front)) {
+    front.fail(Code::kUnsupported, "it is a .keg file, whose index comes last, and not a message");
+  }
+  const auto link = parse_link(read_part<kLinkBytes>(front, kHeaderBytes, "the header"), kHeaderBytes);
+  if (!link || !link->last || link->end < kFrontBytes) {
+    front.fail(Code::kCorrupt, "the frame link at offset {} is damaged", kHeaderBytes);
+  }
+  return link->end;
+}
+
 std::vector<std::pair<std::uint64_t, std::uint64_t>> framing_extents(const io::Reader& reader) {
   const Locator locator = locate_index(reader);
   const std::uint64_t at = locator_offset(reader, read_header(reader));

@@ -44,6 +44,11 @@ std::uint32_t fill_page_table(std::span<const std::byte> index, std::span<std::b
 /// Checks the header, the locator and the file's size, and returns a locator whose ranges lie in the file.
 Locator locate_index(const io::Reader& reader);
 
+/// A message's header, link and locator.
+inline constexpr std::uint64_t kFrontBytes = kHeaderBytes + kLinkBytes + kLocatorBytes;
+/// The size of the message that starts with these bytes. Throws if they do not start one.
+std::uint64_t message_size(const io::Reader& front);
+
 /// Checks every link, and returns the start and end of all that is not tensor data or padding.
 std::vector<std::pair<std::uint64_t, std::uint64_t>> framing_extents(const io::Reader& reader);
 

@@ -48,10 +48,6 @@ void seal_index(Layout& layout, Locator locator, bool index_first) {
       make_locator(locator));
 }
 
-bool is_coded(const WriteOptions& options) {
-  return options.compression != Compression::kNone || !options.base.is_null();
-}
-
 void write(const Value& tree, const WriteOptions& options, const OpenTarget& target) {
   if (!is_coded(options)) {
     Layout layout = lay_out(tree, options, false);
@@ -68,6 +64,17 @@ bool recognise(const io::Reader& /*reader*/, std::string_view head) {
 }
 
 }  // namespace
+
+bool is_coded(const WriteOptions& options) {
+  return options.compression != Compression::kNone || !options.base.is_null();
+}
+
+Layout code_message(const Value& tree, const WriteOptions& options, io::Target& data) {
+  FrameWriter writer(data, options, true);
+  const std::vector<std::size_t> numbers = writer.add({}, tree);
+  std::size_t next = 0;
+  return writer.finish_message(tree, [&](const Tensor&) { return numbers[next++]; });
+}
 
 Layout lay_out(const Value& tree, const WriteOptions& options, bool index_first) {
   std::vector<const Tensor*> tensors;
@@ -120,8 +127,13 @@ Layout lay_out(const Value& tree, const WriteOptions& options, bool index_first)
   return layout;
 }
 
-FrameWriter::FrameWriter(io::Target& target, const WriteOptions& options)
-    : target_(target), options_(options), control_(options), base_(tensors_by_name(options.base)) {
+FrameWriter::FrameWriter(io::Target& target, const WriteOptions& options, bool for_message)
+    : target_(target),
+      options_(options),
+      control_(options),
+      base_(tensors_by_name(options.base)),
+      for_message_(for_message) {
+  if (for_message) return;
   target_.write(0, make_header(false));
   offset_ = kHeaderBytes;
 }
@@ -203,9 +215,10 @@ void FrameWriter::write_plain(std::span<Stored> stored) {
 }
 
 void FrameWriter::write_coded(std::span<Stored> stored) {
-  const engine::Framing framing{kLinkBytes, [](std::span<std::byte> header, std::uint64_t end) {
-                                  std::ranges::copy(make_link({end, false}), header.begin());
-                                }};
+  const auto fill_link = [](std::span<std::byte> header, std::uint64_t end) {
+    std::copy_n(make_link({end, false}).begin(), header.size(), header.begin());
+  };
+  const engine::Framing framing{for_message_ ? 0 : kLinkBytes, fill_link};
   offset_ = engine::write_coded(waiting_, offset_, framing, target_, options_, control_);
   for (std::size_t i = 0; i < stored.size(); ++i) stored[i].chunks = std::move(waiting_[i].chunks);
 }
@@ -228,6 +241,21 @@ void FrameWriter::finish(const Value& tree, const std::function<std::size_t(cons
          options_.limits.max_inflated_bytes);
   }
   engine::write_part(layout, target_, options_, control_);
+}
+
+Layout FrameWriter::finish_message(const Value& tree,
+                                   const std::function<std::size_t(const Tensor&)>& number_of) {
+  flush();
+  Layout layout;
+  layout.add(make_header(true));
+  layout.add(make_link({}));
+  Locator locator =
+      add_index(layout, encode_index(tree, options_.metadata, stored_, number_of, options_.limits), true);
+  layout.align(64);
+  locator.data_offset = layout.end();
+  put(layout, kHeaderBytes, make_link({layout.end() + offset_, true}));
+  seal_index(layout, locator, true);
+  return layout;
 }
 
 const Format kFormat{"keg", {".keg"}, recognise, open, write, true, true};
