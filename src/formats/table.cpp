@@ -4,8 +4,10 @@
 #include "formats/format.hpp"
 #include "formats/gguf/gguf.hpp"
 #include "formats/keg/keg.hpp"
+#include "formats/numpy/numpy.hpp"
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/tfrs/tfrs.hpp"
+#include "formats/torch/torch.hpp"
 #include "formats/torsh/torsh.hpp"
 #include "formats/tvm/tvm.hpp"
 
@@ -16,7 +18,8 @@ namespace {
 constexpr const Format* kFormats[] = {
     &native::kFormat,
     &torsh::kFormat,  // known exactly by its end, and may start with any magic number
-    &gguf::kFormat,   &tfrs::kFormat, &tvm::kTensor, &tvm::kParams, &safetensors::kFormat,
+    &torch::kTorch,   &torch::kArchive, &numpy::kNpy,  &numpy::kNpz,          &gguf::kFormat,
+    &tfrs::kFormat,   &tvm::kTensor,    &tvm::kParams, &safetensors::kFormat,
 };
 
 }  // namespace
