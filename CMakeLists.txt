@@ -23,6 +23,7 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX /src/device/cuda/)
 add_library(tensorkeg ${sources})
 add_library(tensorkeg::tensorkeg ALIAS tensorkeg)
 set_target_properties(tensorkeg PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -34,6 +35,7 @@ target_include_directories(tensorkeg
 target_link_libraries(tensorkeg PRIVATE ${TENSORKEG_DEPENDENCIES})
 
 add_subdirectory(cli)
+include(cmake/cuda.cmake)
 include(cmake/install.cmake)
 
 if(TENSORKEG_PYTHON)

@@ -64,13 +64,6 @@ struct Archive::Impl {
       fail(error.code(), "{}: tensor {}: {}", printable(name), describe(path), error.what());
     }
   }
-
-  Tensor load(Tensor tensor, bool map) const {
-    engine::Control control(options);
-    Tensor* const one = &tensor;
-    engine::load({&one, 1}, options.verify, map, control);
-    return tensor;
-  }
 };
 
 Archive open(const Input& input, const ReadOptions& options) {
@@ -111,14 +104,20 @@ Value Archive::at(const Path& path) const {
 bool Archive::contains(const Path& path) const { return impl_->opened.index->find(path).has_value(); }
 
 Tensor Archive::read(const Path& path, const std::vector<Slice>& slices) const {
-  return impl_->load(impl_->tensor_at(*this, path, slices), impl_->options.mmap);
+  return keg::read(impl_->tensor_at(*this, path, slices), impl_->options).as_tensor();
 }
 
 void Archive::read_into(const Path& path, const Tensor& destination, const std::vector<Slice>& slices) const {
   keg::read_into(impl_->tensor_at(*this, path, slices), destination, impl_->options);
 }
 
-Tensor Archive::map(const Path& path) const { return impl_->load(impl_->tensor_at(*this, path, {}), true); }
+Tensor Archive::map(const Path& path) const {
+  Tensor tensor = impl_->tensor_at(*this, path, {});
+  Tensor* const one = &tensor;
+  engine::Control control(impl_->options);
+  engine::load({&one, 1}, impl_->options.verify, true, control);
+  return tensor;
+}
 
 Verified Archive::verify(const Path& path) const {
   const Value part = path.empty() ? Value() : at(path);

@@ -5,6 +5,7 @@
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
+#include "engine/devices.hpp"
 #include "tensorkeg/archive.hpp"
 
 // The calls that take lazy tensors.
@@ -70,6 +71,7 @@ Value read(Value tree, const ReadOptions& options) {
   std::vector<Tensor*> tensors;
   replace_tensors(tree, [&](Tensor& tensor) { tensors.push_back(&tensor); });
   engine::Control control(options);
+  engine::place(tensors, options, control);
   engine::load(tensors, options.verify, options.mmap, control);
   return tree;
 }

@@ -3,6 +3,8 @@
 
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
+#include "device/driver.hpp"
+#include "engine/devices.hpp"
 #include "engine/read.hpp"
 
 // Filling tensors that exist already.
@@ -37,6 +39,12 @@ Root root_of(const Tensor& delta) {
   return root;
 }
 
+// On a device each chunk goes to the host and back, so any strides will do.
+bool can_change_in_place(const Tensor& base, const Tensor& to) {
+  if (device::is_on_device(to) && base.is_tied_to(to)) return true;
+  return base.is_dense() && to.is_dense() && base.data() == to.data();
+}
+
 class Destinations {
  public:
   explicit Destinations(std::span<const Copy> copies) {
@@ -63,7 +71,7 @@ void copy_to_dense(std::span<const Copy> copies, bool verify, Control& control) 
   std::vector<Range> ranges;
   ranges.reserve(copies.size());
   for (const auto& [from, to] : copies) {
-    if (!to.is_dense()) continue;
+    if (!is_plain_memory(to)) continue;
     Range range{&from, 0, from.byte_size(), to.data()};
     if (is_streamable(from)) {
       ranges.push_back(range);
@@ -88,18 +96,17 @@ Tensor dense_copy(const Tensor& from, bool verify, Control& control) {
 void copy_all(std::span<const Copy> copies, bool verify, Control& control) {
   copy_to_dense(copies, verify, control);
   for (const auto& [from, to] : copies) {
-    if (!to.is_dense()) copy_elements(dense_copy(from, verify, control), to);
+    if (!to.is_dense() && !device::is_on_device(to)) copy_elements(dense_copy(from, verify, control), to);
   }
+  copy_to_devices(copies, verify, control);
 }
 
 }  // namespace
 
 void copy(std::span<const Copy> copies, bool verify, Control& control) {
   for (const Copy& copy : copies) {
-    if (copy.to.device().type != Device::kCpu) {
-      fail(Code::kUnsupported, "a tensor on {} cannot be filled: read into CPU memory",
-           to_string(copy.to.device()));
-    }
+    if (device::is_on_device(copy.from)) device::expect_usable(copy.from);
+    if (device::is_on_device(copy.to)) device::expect_usable(copy.to);
   }
   if (std::ranges::none_of(copies, [](const Copy& copy) { return root_of(copy.from).tensor != nullptr; })) {
     return copy_all(copies, verify, control);
@@ -114,8 +121,7 @@ void copy(std::span<const Copy> copies, bool verify, Control& control) {
     const Root root = root_of(copy.from);
     if (root.tensor == nullptr || !destinations.overlap(*root.tensor)) continue;
     in_place = true;
-    if (!root.lines_up || !copy.to.is_dense() || !root.tensor->is_dense() ||
-        root.tensor->data() != copy.to.data()) {
+    if (!root.lines_up || !can_change_in_place(*root.tensor, copy.to)) {
       copy.from = dense_copy(copy.from, true, control);
     }
   }

@@ -88,6 +88,7 @@ class Reading {
       segment.runs = runs;
       segment.position = position;
       segment.to = range.to != nullptr ? range.to + (position - range.position) : nullptr;
+      segment.onto = range.onto;
       segment.size = next - position;
       position = next;
     }
@@ -104,6 +105,7 @@ class Reading {
     std::vector<Scratch> scratch(threads);
     control_.run(tasks_.size(), threads,
                  [&](std::size_t task, int worker) { run_task(tasks_[task], scratch[worker]); });
+    for (Scratch& each : scratch) each.finish();
 
     sums_.reverse();
     for (const auto& [blob, found] : sums_) {
@@ -125,15 +127,12 @@ class Reading {
   };
 
   void add_from_memory(const Range& range) {
-    if (range.tensor->device().type != Device::kCpu) {
-      fail(Code::kUnsupported, "a tensor on {} cannot be read: copy it to the CPU first",
-           to_string(range.tensor->device()));
-    }
     for (std::uint64_t done = 0; range.to != nullptr && done < range.size; done += kChunkBytes) {
       const auto size = static_cast<std::uint32_t>(std::min(range.size - done, kChunkBytes));
       segments_.push_back({.tensor = range.tensor,
                            .position = range.position + done,
                            .to = range.to + done,
+                           .onto = range.onto,
                            .size = size,
                            .length = size});
     }

@@ -27,18 +27,18 @@ inline bool is_plain_memory(const Tensor& tensor) {
 
 /// Whether any range of the tensor can be read cheaply.
 bool is_streamable(const Tensor& tensor);
-/// The tensor, or an equal one of which that is true.
+/// The tensor, or an equal one of which that is true. Throws if it is on a device and out of reach.
 Tensor streamable(const Tensor& tensor, bool verify = true);
 /// Reads a lazy tensor in the order of its bytes, and returns the same view of that new memory.
 Tensor read_in_stored_order(const Tensor& tensor, bool verify, Control& control);
 
-/// Reads, checks and decodes ranges of tensors that are lazy or in CPU memory. Every read comes down to this.
+/// Reads, checks and decodes ranges of tensors, wherever they are. Every read comes down to this.
 /// With `keep_cached`, a file's bytes are left in the page cache even where that is slower.
 void read_ranges(std::span<const Range> ranges, bool verify, Control& control, bool keep_cached = false);
 /// The same for one range, checked, on the calling thread.
 void read_range(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out);
 
-/// Tensors of one dtype and shape. `from` may be lazy, and either may have any strides.
+/// Tensors of one dtype and shape. `from` may be lazy, and either may have any strides and device.
 struct Copy {
   Tensor from;
   Tensor to;

@@ -1,6 +1,7 @@
 #include "engine/segment.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
@@ -38,10 +39,32 @@ void fetch_base(const Segment& segment, std::span<std::byte> out) {
   }
 }
 
+device::Ring& ring(std::unique_ptr<device::Ring>& ring, device::Direction direction) {
+  if (!ring) ring = std::make_unique<device::Ring>(direction);
+  return *ring;
+}
+
+void upload(Segment segment, const std::byte* stored, bool verify, Scratch& scratch) {
+  const Tensor& onto = *std::exchange(segment.onto, nullptr);
+  const auto fill = [&](std::byte* pinned) {
+    segment.to = pinned;
+    run_segment(segment, stored, verify, scratch);
+    if (device::is_on_device(*segment.tensor)) scratch.downloads->finish();
+  };
+  ring(scratch.uploads, device::Direction::kToDevice).upload(onto, segment.position, segment.size, fill);
+}
+
+void run_from_memory(const Segment& segment, Scratch& scratch) {
+  const std::span out(segment.to, segment.size);
+  if (!device::is_on_device(*segment.tensor)) return copy_out(*segment.tensor, segment.position, out);
+  ring(scratch.downloads, device::Direction::kToHost).download(*segment.tensor, segment.position, out);
+}
+
 }  // namespace
 
 void run_segment(const Segment& segment, const std::byte* stored, bool verify, Scratch& scratch) {
-  if (segment.blob == nullptr) return copy_out(*segment.tensor, segment.position, {segment.to, segment.size});
+  if (segment.onto != nullptr) return upload(segment, stored, verify, scratch);
+  if (segment.blob == nullptr) return run_from_memory(segment, scratch);
   const Blob& blob = *segment.blob;
 
   const bool direct = segment.to != nullptr && segment.runs == nullptr && segment.size == segment.length;

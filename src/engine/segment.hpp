@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/strided.hpp"
+#include "device/ring.hpp"
 #include "engine/blob.hpp"
 #include "io/memory.hpp"
 
@@ -15,6 +16,7 @@ struct Segment {
   const Runs* runs = nullptr;      ///< Null if the tensor is dense.
   std::uint64_t position = 0;      ///< In the tensor's dense form.
   std::byte* to = nullptr;
+  const Tensor* onto = nullptr;  ///< If set, the bytes go to this tensor on a device, and not to `to`.
   std::uint32_t size = 0;
 
   /// The decoded bytes that are needed for it, counted in the blob.
@@ -37,6 +39,15 @@ struct Scratch {
   io::Buffer fetched;
   io::Buffer stored;
   io::Buffer decoded;
+  /// Made when a device is first met.
+  std::unique_ptr<device::Ring> uploads;
+  std::unique_ptr<device::Ring> downloads;
+
+  /// Segments from and to devices have been delivered only when this returns.
+  void finish() const {
+    if (uploads) uploads->finish();
+    if (downloads) downloads->finish();
+  }
 };
 
 /// Checks, decodes and delivers a segment while its bytes are in the cache. It reads them too, if `stored`

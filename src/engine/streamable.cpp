@@ -3,6 +3,7 @@
 
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
+#include "device/driver.hpp"
 #include "engine/read.hpp"
 #include "io/memory.hpp"
 
@@ -74,6 +75,7 @@ Tensor read_in_stored_order(const Tensor& tensor, bool verify, Control& control)
 }
 
 Tensor streamable(const Tensor& tensor, bool verify) {
+  if (device::is_on_device(tensor)) device::expect_usable(tensor);
   if (is_streamable(tensor)) return tensor;
   const Blob& blob = *Tensor::Impl::of(tensor).blob;
   io::ReaderPtr dense = io::deferred_reader(blob.reader->name(), tensor.byte_size(),
