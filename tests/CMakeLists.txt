@@ -27,3 +27,4 @@ add_test(NAME serial_compile
   COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/serial/compile.cmake)
 
 add_subdirectory(codec)
+add_subdirectory(device)
