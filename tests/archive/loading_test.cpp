@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "archive/samples.hpp"
@@ -120,9 +122,9 @@ TEST_F(Loading, ContentDecidesTheFormatAndTheExtensionOnlyWhatIsWritten) {
 TEST_F(Loading, MappedTensorsAreViewsThatCannotChangeTheFile) {
   save(path_, state_);
   const Tensor mapped = open(path_).map("embed");
-  const Bytes maps = read_file("/proc/self/maps");
-  EXPECT_NE(std::string_view(reinterpret_cast<const char*>(maps.data()), maps.size()).find(path_.native()),
-            std::string::npos);
+  std::ostringstream maps;
+  maps << std::ifstream("/proc/self/maps").rdbuf();
+  EXPECT_NE(maps.view().find(path_.native()), std::string::npos);
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(mapped.data()) % 4096, 0);
   std::ranges::fill(mapped.values<float>(), 0);
   EXPECT_EQ(load(path_, {.mmap = true}), state_);
@@ -201,7 +203,7 @@ TEST_F(Loading, AFailureOfAnyCallIsAnErrorOrHarmless) {
 }
 
 TEST_F(Loading, AFileThatIsNotCachedGivesTheSameValues) {
-  for (int i = 0; i < 3; ++i) state_[i] = large_state(10 * i);
+  state_["large"] = random_tensor(DType::kF32, {8000001});
   for (const Way& way : ways()) {
     for (const bool has_direct_reads : {true, false}) {
       save(path_, state_, way.options);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <random>
 #include <set>
 
 #include "archive/samples.hpp"
@@ -189,10 +190,10 @@ TEST_F(Saving, SkipsTheCallsThatAMountLacks) {
 TEST_F(Saving, InterruptedAndShortCallsChangeNothing) {
   for (Way way : ways()) {
     const Bytes whole = saved(state_, way.options);
-    int calls = 0;
+    std::minstd_rand random;
     const Faults faults([&](const Call& call) {
       if (call.size != nullptr) *call.size = std::min<std::size_t>(*call.size, *call.size / 3 + 5);
-      return ++calls % 2 == 0 ? EINTR : 0;
+      return random() % 3 == 0 ? EINTR : 0;
     });
     for (const bool atomic : {true, false}) {
       way.options.atomic = atomic;
