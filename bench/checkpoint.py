@@ -1,7 +1,7 @@
 """Saving and loading whole checkpoints, beside other libraries and the machine's own limit.
 
-Each round runs every contestant once, in turn, and the table gives medians. Every load is followed, inside the
-timing, by reading one byte of each page of each tensor, so that a mapping pays for its data too.
+Each round runs every contestant once, in turn, and the table gives medians. Every load is followed, inside
+the timing, by reading a value from each page of each tensor, so that a mapping pays for its data too.
 """
 
 from __future__ import annotations
