@@ -1,5 +1,6 @@
 #include "io.hpp"
 
+#include <algorithm>
 #include <istream>
 
 #include "module.hpp"
@@ -116,7 +117,15 @@ Input buffer_input(nb::handle buffer) {
 }
 
 void BytesSink::write(std::span<const std::byte> bytes) {
-  pieces_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (bytes.size() > room_.size() - written_) {
+    const nb::gil_scoped_acquire gil;
+    const nb::object old = whole_;
+    const std::span<const std::byte> so_far = room_.first(written_);
+    room_ = offer_memory(std::max<std::uint64_t>(guess_, 2 * (written_ + bytes.size())));
+    std::ranges::copy(so_far, room_.begin());
+  }
+  std::ranges::copy(bytes, room_.subspan(written_).begin());
+  written_ += bytes.size();
 }
 
 std::span<std::byte> BytesSink::offer_memory(std::uint64_t size) {
@@ -128,8 +137,10 @@ std::span<std::byte> BytesSink::offer_memory(std::uint64_t size) {
 }
 
 nb::object BytesSink::take() {
-  if (whole_.is_valid()) return std::move(whole_);
-  return checked(PyBytes_FromStringAndSize(pieces_.data(), std::ssize(pieces_)));
+  if (!whole_.is_valid()) return nb::bytes("", 0);
+  PyObject* bytes = whole_.release().ptr();
+  if (written_ != 0) _PyBytes_Resize(&bytes, static_cast<Py_ssize_t>(written_));
+  return checked(bytes);
 }
 
 void bind_io(nb::module_& module) {

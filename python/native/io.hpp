@@ -29,13 +29,19 @@ Input buffer_input(nb::handle buffer);
 /// Makes a `bytes` object. Only `take` and the destructor need the GIL.
 class BytesSink final : public Sink {
  public:
+  /// `guess` is the room to start with if the size is not told in advance. Room never written costs no
+  /// memory.
+  explicit BytesSink(std::uint64_t guess) : guess_(guess) {}
+
   void write(std::span<const std::byte> bytes) override;
   std::span<std::byte> offer_memory(std::uint64_t size) override;
   nb::object take();
 
  private:
+  std::uint64_t guess_;
   nb::object whole_;
-  std::string pieces_;
+  std::span<std::byte> room_;
+  std::size_t written_ = 0;
 };
 
 }  // namespace keg::python

@@ -36,6 +36,17 @@ class OpenWriter {
   std::optional<Writer> writer_;
 };
 
+// Compressed output has no size until it is done, and regrowing its buffer would take longer than coding it.
+std::uint64_t guess_size(const Value& tree, const WriteOptions& options) {
+  constexpr std::uint64_t kMost = 1 << 30;
+  std::uint64_t size = 1024;
+  if (options.compression == Compression::kNone || !options.base.is_null()) return size;
+  for_each_leaf(tree, [&](const Path&, const Value& leaf) {
+    if (leaf.is_tensor()) size = std::min(kMost, size + leaf.as_tensor().byte_size());
+  });
+  return size;
+}
+
 }  // namespace
 
 void bind_writing(nb::module_& module) {
@@ -52,7 +63,7 @@ void bind_writing(nb::module_& module) {
       [](nb::handle object, nb::handle given) {
         const WriteOptions options = to_write_options(given);
         const Value tree = to_value(object, {}, options.limits);
-        BytesSink sink;
+        BytesSink sink(guess_size(tree, options));
         without_gil([&] { save({sink, "<memory>"}, tree, options); });
         return sink.take();
       },

@@ -44,17 +44,27 @@ class BufferTarget final : public Target {
  public:
   explicit BufferTarget(std::vector<std::byte>& buffer) : buffer_(buffer) {}
   std::span<std::byte> reserve(std::uint64_t size) override {
-    bytes_.reserve(size);
-    prefer_huge_pages({bytes_.data(), size});
+    grow(size);
     bytes_.resize(size);
     return bytes_;
   }
   void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
+    // Each move to a larger buffer costs a copy, while a large one takes memory only where it is written.
+    const std::size_t size = bytes_.size() + bytes.size();
+    if (size > bytes_.capacity() && size >= 1 << 20) grow(4 * size);
     bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
   }
   void commit() override { buffer_.swap(bytes_); }
 
  private:
+  void grow(std::size_t capacity) {
+    std::vector<std::byte> larger;
+    larger.reserve(capacity);
+    prefer_huge_pages({larger.data(), capacity});
+    larger.assign(bytes_.begin(), bytes_.end());
+    bytes_.swap(larger);
+  }
+
   std::vector<std::byte>& buffer_;
   std::vector<std::byte> bytes_;
 };
