@@ -26,6 +26,16 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
+// Nearly all attributes are one of these few, which cost no allocation and no count.
+std::shared_ptr<const Attributes> shared(Attributes attributes) {
+  static const Attributes kCommon[] = {{.framework = Framework::kTorch},
+                                       {.framework = Framework::kNumpy},
+                                       {.framework = Framework::kTorch, .requires_grad = true}};
+  const auto* found = std::ranges::find(kCommon, attributes);
+  if (found != std::end(kCommon)) return {std::shared_ptr<const Attributes>(), found};
+  return std::make_shared<const Attributes>(std::move(attributes));
+}
+
 // Formats and copies then keep the device by keeping the attributes.
 void record_device(Tensor::Impl& impl) {
   if (impl.device.type == Device::kCpu) return;
@@ -237,7 +247,7 @@ Tensor Tensor::reshape(Shape new_shape) const {
 
 Tensor Tensor::with_attributes(Attributes attributes) const {
   auto view = std::make_shared<Impl>(*impl_);
-  view->attributes = std::make_shared<const Attributes>(std::move(attributes));
+  view->attributes = shared(std::move(attributes));
   record_device(*view);
   return Tensor(std::move(view));
 }

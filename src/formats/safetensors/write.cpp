@@ -130,10 +130,12 @@ void write(const Value& tree, const WriteOptions& options, const OpenTarget& tar
   // The format allows no padding, so the widest types go first to keep each aligned.
   std::vector<std::size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) {
-    const DType dtype = tensors[i].tensor.dtype();
-    return dtype.block_elements() == 1 ? dtype.block_bytes() : 1;
-  });
+  std::vector<std::uint32_t> widths;
+  for (const Named& named : tensors) {
+    const DType dtype = named.tensor.dtype();
+    widths.push_back(dtype.block_elements() == 1 ? dtype.block_bytes() : 1);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return widths[i]; });
   std::vector<std::uint64_t> offsets(tensors.size());
   for (std::uint64_t end = 0; const std::size_t i : order) {
     offsets[i] = std::exchange(end, end + tensors[i].tensor.byte_size());
