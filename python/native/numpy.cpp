@@ -4,7 +4,6 @@
 #include <numpy/arrayobject.h>
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 namespace keg::python::numpy {
@@ -15,20 +14,35 @@ struct Row {
   PyArray_Descr* descr;
 };
 
-constinit Imported dtype_pairs("tensorkeg._dtypes", "NUMPY_PAIRS");
-std::vector<Row> known_rows;
+constinit Imported name_of_numpy("tensorkeg._dtypes", "plain_name");
+constinit Imported numpy_of_name("tensorkeg._dtypes", "plain_dtype");
 
-const std::vector<Row>& rows() {
-  if (!known_rows.empty()) return known_rows;
+// The dtypes met so far, one list for each direction. The descriptors are never released.
+std::vector<Row> saved_rows;
+std::vector<Row> loaded_rows;
+
+void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
-  std::vector<Row> found;
-  for (const nb::handle pair : *dtype_pairs) {
-    const nb::object descr = pair[1];
-    found.push_back(
-        {DType::from_name(to_text(pair[0])).value(), reinterpret_cast<PyArray_Descr*>(descr.ptr())});
+}
+
+std::optional<DType> dtype_of(PyArray_Descr* descr) {
+  for (const Row& row : saved_rows) {
+    if (row.descr->typeobj == descr->typeobj) return row.dtype;
   }
-  if (known_rows.empty()) known_rows = std::move(found);
-  return known_rows;
+  const nb::handle object(reinterpret_cast<PyObject*>(descr));
+  const nb::object name = (*name_of_numpy)(object);
+  if (name.is_none()) return {};
+  object.inc_ref();
+  return saved_rows.emplace_back(Row{DType::from_name(to_text(name)).value(), descr}).dtype;
+}
+
+PyArray_Descr* descr_of(DType dtype) {
+  const auto row = std::ranges::find(loaded_rows, dtype, &Row::dtype);
+  if (row != loaded_rows.end()) return row->descr;
+  import_numpy();
+  nb::object found = (*numpy_of_name)(from_text(dtype.name()));
+  if (found.is_none()) return nullptr;
+  return loaded_rows.emplace_back(Row{dtype, reinterpret_cast<PyArray_Descr*>(found.release().ptr())}).descr;
 }
 
 PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
@@ -48,20 +62,14 @@ nb::object shared_array(PyArray_Descr* descr, const Shape& shape, const Tensor& 
   return array;
 }
 
-PyArray_Descr* descr_of(DType dtype) {
-  const auto row = std::ranges::find(rows(), dtype, &Row::dtype);
-  return row == rows().end() ? nullptr : row->descr;
-}
-
 }  // namespace
 
 std::optional<Tensor> view(nb::handle object, Keeper& keeper) {
-  const std::vector<Row>& known = rows();
+  import_numpy();
   if (!PyArray_CheckExact(object.ptr())) return {};
   PyArrayObject* array = as_array(object);
-  const auto row = std::ranges::find(known, PyArray_DESCR(array)->typeobj,
-                                     [](const Row& candidate) { return candidate.descr->typeobj; });
-  if (row == known.end()) return {};
+  const std::optional<DType> dtype = dtype_of(PyArray_DESCR(array));
+  if (!dtype) return {};
 
   const int rank = PyArray_NDIM(array);
   MemoryLayout layout{.big_endian = PyArray_ISBYTESWAPPED(array)};
@@ -75,10 +83,9 @@ std::optional<Tensor> view(nb::handle object, Keeper& keeper) {
   Shape shape(PyArray_DIMS(array), PyArray_DIMS(array) + rank);
   const SharedObject& owner = keeper.keep(object);
   void* data = PyArray_DATA(array);
-  return PyArray_ISWRITEABLE(array)
-             ? Tensor::share(owner, data, row->dtype, std::move(shape), std::move(layout))
-             : Tensor::share(owner, static_cast<const void*>(data), row->dtype, std::move(shape),
-                             std::move(layout));
+  return PyArray_ISWRITEABLE(array) ? Tensor::share(owner, data, *dtype, std::move(shape), std::move(layout))
+                                    : Tensor::share(owner, static_cast<const void*>(data), *dtype,
+                                                    std::move(shape), std::move(layout));
 }
 
 nb::object array_of(const Tensor& tensor, bool may_copy) {

@@ -2,21 +2,22 @@
 
 #include <unistd.h>
 
-#include <chrono>
+#include <ctime>
 
 #include "tensorkeg/error.hpp"
 
 namespace keg::python {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // Taking the GIL from a busy thread costs up to 5 ms, so callbacks take it seldom.
-constexpr std::chrono::milliseconds kPause(50);
+constexpr std::int64_t kPauseMilliseconds = 50;
 
-bool is_due(Clock::time_point& last) {
-  const Clock::time_point now = Clock::now();
-  if (now - last < kPause) return false;
+// The coarse clock is several times cheaper to read, which shows in the smallest calls.
+bool is_due(std::int64_t& last) {
+  timespec time{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  const std::int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
+  if (now - last < kPauseMilliseconds) return false;
   last = now;
   return true;
 }
@@ -40,11 +41,17 @@ T field(nb::handle options, const char* name) {
 
 ProgressCallback to_progress(nb::object function) {
   if (function.is_none()) return {};
-  return [function = share(std::move(function)), last = Clock::time_point()](std::uint64_t done,
-                                                                             std::uint64_t total) mutable {
+  return [function = share(std::move(function)), last = std::int64_t{0}](std::uint64_t done,
+                                                                         std::uint64_t total) mutable {
     if (!is_due(last) && done != total) return;
     const nb::gil_scoped_acquire gil;
-    nb::handle(function.get())(done, total);
+    try {
+      nb::handle(function.get())(done, total);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_KeyboardInterrupt)) throw;
+      // Left to check_signals, which is not asked while a delta is half applied.
+      PyErr_SetInterrupt();
+    }
   };
 }
 
@@ -72,7 +79,7 @@ Compression to_compression(nb::handle name) {
 }  // namespace
 
 bool check_signals() {
-  thread_local Clock::time_point last;
+  thread_local std::int64_t last = 0;
   // Python runs its handlers on the main thread only.
   if (!is_due(last) || ::gettid() != ::getpid()) return false;
   const nb::gil_scoped_acquire gil;

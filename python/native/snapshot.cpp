@@ -58,6 +58,10 @@ class Snapshot {
     });
   }
 
+  void free() {
+    without_gil([&] { memory_ = {}; });
+  }
+
   [[nodiscard]] std::uint64_t capacity() const { return memory_.byte_size(); }
 
  private:
@@ -109,6 +113,7 @@ void bind_snapshot(nb::module_& module) {
       .def("take", &Snapshot::take, "obj"_a.none(), "options"_a.none(), "file"_a)
       .def("save", &Snapshot::save)
       .def("clear", &Snapshot::clear)
+      .def("free", &Snapshot::free)
       .def_prop_ro("capacity", &Snapshot::capacity);
 }
 

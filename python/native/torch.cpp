@@ -11,13 +11,14 @@ namespace {
 
 struct Row {
   DType dtype;
+  std::string spelling;
   nb::handle torch_dtype;
 };
 
 nb::handle interned(const char* name) { return checked(PyUnicode_InternFromString(name)).release(); }
 
 constinit Imported import_torch("tensorkeg._arrays", "import_torch");
-constinit Imported dtype_pairs("tensorkeg._dtypes", "torch_pairs");
+constinit Imported dtype_rows("tensorkeg._dtypes", "torch_rows");
 constinit Imported adopt("tensorkeg._arrays", "torch_tensor_over");
 
 // What is looked up once. It is never released.
@@ -26,8 +27,9 @@ struct Torch {
       : tensor_class(nb::getattr(module, "Tensor").release()),
         empty(nb::getattr(module, "empty").release()),
         cpu(module.attr("device")("cpu").release()) {
-    for (const nb::handle pair : (*dtype_pairs)()) {
-      rows.push_back({DType::from_name(to_text(pair[0])).value(), nb::object(pair[1]).release()});
+    for (const nb::handle row : (*dtype_rows)()) {
+      rows.push_back(
+          {DType::from_name(to_text(row[0])).value(), to_text(row[1]), nb::object(row[2]).release()});
     }
   }
 
@@ -111,8 +113,9 @@ std::optional<Tensor> view_plain(const Torch& torch, nb::handle object, Keeper& 
   }
   return Tensor::share(keeper.keep(storage), address(call(object, torch.data_ptr)), dtype, std::move(shape),
                        std::move(layout))
-      .with_attributes(
-          {.framework = Framework::kTorch, .requires_grad = is_true(get(object, torch.requires_grad))});
+      .with_attributes({.framework = Framework::kTorch,
+                        .requires_grad = is_true(get(object, torch.requires_grad)),
+                        .dtype_spelling = row->spelling});
 }
 
 nb::object torch_shape(const Tensor& tensor) {
@@ -146,7 +149,10 @@ std::optional<Tensor> view(nb::handle object, Keeper& keeper) {
 
 nb::object array_of(const Tensor& tensor) {
   const Torch& torch = imported();
-  const auto row = std::ranges::find(torch.rows, tensor.dtype(), &Row::dtype);
+  const auto row = std::ranges::find_if(torch.rows, [&](const Row& known) {
+    return known.dtype == tensor.dtype() &&
+           (known.spelling.empty() || known.spelling == tensor.attributes().dtype_spelling);
+  });
   if (row == torch.rows.end()) {
     throw Refusal{"torch has no dtype for " + tensor.dtype().name() + ": pass framework=\"numpy\""};
   }

@@ -1,6 +1,7 @@
 """The arrays that the bindings cannot take or make directly."""
 
 import math
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,16 @@ from ._record import Record
 WriteBacks = list[Callable[[], object]] | None
 
 _SPELLING = "tensorkeg.spelling"
+
+_BY_ROW = ("crow_indices", "col_indices", "values")
+_BY_COLUMN = ("ccol_indices", "row_indices", "values")
+SPARSE_PARTS = {
+    "torch.sparse_coo": ("indices", "values"),
+    "torch.sparse_csr": _BY_ROW,
+    "torch.sparse_bsr": _BY_ROW,
+    "torch.sparse_csc": _BY_COLUMN,
+    "torch.sparse_bsc": _BY_COLUMN,
+}
 
 
 def pack(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
@@ -33,7 +44,7 @@ def pack(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
 
 
 def unpack(packed: NDArray[np.uint8], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
-    dtype, bits = _dtypes.PACKED[name]
+    long, bits = _dtypes.PACKED[name]
     group = 8 // math.gcd(8, bits)
     step = group * bits // 8
     flat = np.empty(math.prod(shape), np.uint8)
@@ -44,7 +55,7 @@ def unpack(packed: NDArray[np.uint8], name: str, shape: tuple[int, ...]) -> NDAr
         if shift + bits > 8:
             part |= packed[byte + 1 :: step][: part.size] << 8 - shift
         part &= (1 << bits) - 1
-    return flat.view(dtype).reshape(shape)
+    return flat.view(_dtypes.by_long_name(long)).reshape(shape)
 
 
 def reduce_numpy(array: NDArray[Any], write_backs: WriteBacks) -> object:
@@ -52,13 +63,13 @@ def reduce_numpy(array: NDArray[Any], write_backs: WriteBacks) -> object:
         raise Refusal("the array is read-only")
     dtype, shape, spelling = array.dtype, array.shape, ""
 
-    if name := _dtypes.PACKED_NAMES.get(dtype):
-        packed = pack(array, _dtypes.PACKED[name][1])
+    if narrow := _dtypes.packed_name(dtype):
+        packed = pack(array, _dtypes.PACKED[narrow][1])
         if write_backs is not None:
-            write_backs.append(lambda: np.copyto(array, unpack(packed, name, shape)))
-        return _native.Tensor.over_bytes(packed, name, shape, "")
+            write_backs.append(lambda: np.copyto(array, unpack(packed, narrow, shape)))
+        return _native.Tensor.over_bytes(packed, narrow, shape, "")
 
-    if any(dtype.type is known.type for _, known in _dtypes.NUMPY_PAIRS):
+    if _dtypes.plain_name(dtype):
         # Its strides are not whole elements.
         return _dense_copy(array, write_backs)
 
@@ -68,8 +79,10 @@ def reduce_numpy(array: NDArray[Any], write_backs: WriteBacks) -> object:
         raise Refusal(f"the elements of NumPy's dtype {dtype} have no size")
     else:
         name = f"opaque{dtype.itemsize}"
-        spelling = (dtype.metadata or {}).get(_SPELLING)  # type: ignore[assignment]
-        if spelling is None:
+        notes: dict[str, Any] = dict(dtype.metadata or {})
+        if dtype.type is np.void and dtype.names is None:
+            spelling = notes.get(_SPELLING, "")
+        else:
             spelling = _dtypes.spell(dtype)
     dense = array if array.flags.c_contiguous else _dense_copy(array, write_backs)
     return _native.Tensor.over_bytes(dense.reshape(-1).view(np.uint8), name, shape, spelling)
@@ -106,13 +119,43 @@ def import_torch() -> ModuleType:
     return torch
 
 
+def _reduce_sparse(tensor: Any, write_backs: WriteBacks) -> Record:
+    if write_backs is not None:
+        raise Refusal("a sparse tensor cannot be filled in place")
+    layout, plain = str(tensor.layout), tensor.detach()
+    is_coo = layout == "torch.sparse_coo"
+    # The public methods refuse coordinates that are not coalesced.
+    parts = {name: getattr(plain, f"_{name}" if is_coo else name)() for name in SPARSE_PARTS[layout]}
+    parts["values"] = parts["values"].detach().requires_grad_(tensor.requires_grad)
+    parts["size"] = tensor.shape
+    if is_coo:
+        parts["is_coalesced"] = tensor.is_coalesced()
+    return Record(layout, parts)
+
+
+def sparse_tensor(layout: str, parts: dict[str, Any]) -> Any:
+    """Raises if the parts do not make a valid tensor, which torch's kernels would take on trust."""
+    torch = sys.modules["torch"]
+    dense = [parts[name] for name in SPARSE_PARTS[layout]]
+    if any(type(part) is not torch.Tensor for part in dense):
+        raise TypeError
+    arguments = [*(part.detach() for part in dense), parts["size"]]
+    options = {"check_invariants": True, "requires_grad": dense[-1].requires_grad, "device": dense[-1].device}
+    if layout == "torch.sparse_coo":
+        return torch.sparse_coo_tensor(*arguments, is_coalesced=parts.get("is_coalesced"), **options)
+    kind = getattr(torch, layout.removeprefix("torch."))
+    return torch.sparse_compressed_tensor(*arguments, layout=kind, dtype=dense[-1].dtype, **options)
+
+
 def reduce_torch(torch: Any, tensor: Any, write_backs: WriteBacks) -> object:
+    if str(tensor.layout) in SPARSE_PARTS:
+        return _reduce_sparse(tensor, write_backs)
     if tensor.layout != torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise Refusal(f"a {kind} tensor is not supported: save its dense parts")
     if tensor.is_meta:
         raise Refusal("a tensor on the meta device has no values")
-    if all(tensor.dtype is not known for _, known in _dtypes.torch_pairs()):
+    if all(tensor.dtype is not known for *_, known in _dtypes.torch_rows()):
         raise Refusal(f"a tensor of dtype {tensor.dtype} is not supported")
 
     target = tensor.detach()

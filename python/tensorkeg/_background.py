@@ -46,7 +46,11 @@ class _Saver:
         self._lock = threading.Lock()
         self._spare: _native.Snapshot | None = None
 
-    def take_spare(self) -> _native.Snapshot | None:
+    def free_spare(self) -> None:
+        if spare := self._take_spare():
+            spare.free()
+
+    def _take_spare(self) -> _native.Snapshot | None:
         with self._lock:
             spare, self._spare = self._spare, None
         return spare
@@ -54,8 +58,10 @@ class _Saver:
     def _give_back(self, snapshot: _native.Snapshot) -> None:
         snapshot.clear()
         with self._lock:
-            if self._spare is None or self._spare.capacity < snapshot.capacity:
-                self._spare = snapshot
+            if self._spare is not None:
+                smaller, snapshot = sorted((self._spare, snapshot), key=lambda one: one.capacity)
+                smaller.free()
+            self._spare = snapshot
         self._places_left.release()
 
     def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
@@ -64,7 +70,7 @@ class _Saver:
             place = os.path.join(os.getcwdb(), path)
         future = _Save()
         self._places_left.acquire()
-        snapshot = self.take_spare() or _native.Snapshot()
+        snapshot = self._take_spare() or _native.Snapshot()
         try:
             snapshot.take(obj, options, _places.name_of(place))
         except BaseException:
@@ -85,7 +91,6 @@ class _Saver:
                     snapshot.save(output)
             finally:
                 self._give_back(snapshot)
-                del snapshot
         except BaseException as error:
             futures.pop().set_exception(error)
         else:
@@ -109,8 +114,8 @@ def save_async(
     """Copies `obj`, and saves the copy in the background. The options are those of `save`.
 
     `obj`, and a `base` in memory, may be changed as soon as this returns. The copy's memory is kept for the
-    next call. Saves are written in order, and finished before the program exits. If two are unfinished, a third
-    waits for the first.
+    next call. Saves are written in order, and finished before the program exits. If two are unfinished, a
+    third waits for the first.
 
     Returns:
         A future, whose `result()` waits for the save and raises its failure. A failure that nobody asks for
@@ -124,4 +129,4 @@ def save_async(
 
 def free_snapshot_memory() -> None:
     """Frees the memory that `save_async` keeps between saves."""
-    _saver.take_spare()
+    _saver.free_spare()

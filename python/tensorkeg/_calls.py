@@ -54,7 +54,7 @@ def save(
         base: Store only what differs from this: a path, a file from `open`, or arrays in memory.
         durable: Sync to the disk before returning, so that the save survives a power cut.
         threads: The most threads to use. The bytes written do not depend on it.
-        atomic: False writes the path itself, for mounts that cannot rename. A failure then loses the old file.
+        atomic: False writes the path itself, for mounts that cannot rename. A failure loses the old file.
         checksum: False leaves checksums out, where the format lets them be absent.
         drop_unsupported: Leave out what the format cannot hold, instead of failing.
         memory_budget: The most bytes for buffers: 48 MiB by default, and at least 16 MiB.

@@ -1,9 +1,12 @@
-"""The library's dtype names, and what NumPy and torch call them."""
+"""The library's dtype names, and what NumPy and torch call them.
+
+ml_dtypes takes longer to import than all the rest, so that waits until a file holds one of its types.
+"""
 
 import ast
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
@@ -26,31 +29,56 @@ _WHOLE = {
     },
 }
 
-# Files pack these, and NumPy gives each element a byte.
-PACKED: dict[str, tuple[np.dtype[Any], int]] = {
-    "f6_e2m3fn": (np.dtype(ml_dtypes.float6_e2m3fn), 6),
-    "f6_e3m2fn": (np.dtype(ml_dtypes.float6_e3m2fn), 6),
-    "f4_e2m1fn": (np.dtype(ml_dtypes.float4_e2m1fn), 4),
-    "u4": (np.dtype(ml_dtypes.uint4), 4),
-    "i4": (np.dtype(ml_dtypes.int4), 4),
-    "u2": (np.dtype(ml_dtypes.uint2), 2),
-    "i2": (np.dtype(ml_dtypes.int2), 2),
+# Files pack these in so many bits, and NumPy gives each element a byte.
+PACKED = {
+    "f6_e2m3fn": ("float6_e2m3fn", 6),
+    "f6_e3m2fn": ("float6_e3m2fn", 6),
+    "f4_e2m1fn": ("float4_e2m1fn", 4),
+    "u4": ("uint4", 4),
+    "i4": ("int4", 4),
+    "u2": ("uint2", 2),
+    "i2": ("int2", 2),
 }
-PACKED_NAMES = {dtype: name for name, (dtype, _) in PACKED.items()}
+# The library carries these as opaque elements, with their names.
+_NUMPY_OPAQUE = ("float8_e5m3fnu", "bcomplex32", "int1", "uint1")
+_TORCH_OPAQUE = ("float8_e5m3fnu", "bcomplex32", "bits8", "bits16", "bits1x8", "bits2x4", "bits4x2")
 
-NUMPY_PAIRS: list[tuple[str, np.dtype[Any]]] = [
-    *((name, np.dtype(getattr(ml_dtypes, long, long))) for name, long in _WHOLE.items()),
-    # The same bits as int64 and uint64, under other classes.
-    ("i64", np.dtype(np.longlong)),
-    ("u64", np.dtype(np.ulonglong)),
-]
+_WHOLE_NAMES = {long: name for name, long in _WHOLE.items()}
+_PACKED_NAMES = {long: name for name, (long, _) in PACKED.items()}
+_LONG_NAMES = {*_WHOLE_NAMES, *_PACKED_NAMES, *_NUMPY_OPAQUE}
 
 
-def torch_pairs() -> list[tuple[str, Any]]:
+def by_long_name(long: str) -> np.dtype[Any]:
+    if hasattr(np, long):
+        return np.dtype(long)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, long))
+
+
+def plain_dtype(name: str) -> np.dtype[Any] | None:
+    """NumPy's dtype for one of ours, if its elements are the same bytes."""
+    return by_long_name(_WHOLE[name]) if name in _WHOLE else None
+
+
+def plain_name(dtype: np.dtype[Any]) -> str | None:
+    """The inverse of `plain_dtype`, in either byte order."""
+    return _WHOLE_NAMES.get(dtype.name)
+
+
+def packed_name(dtype: np.dtype[Any]) -> str | None:
+    return _PACKED_NAMES.get(dtype.name)
+
+
+@functools.cache
+def torch_rows() -> list[tuple[str, str, Any]]:
+    """Our name, the spelling that an opaque type needs, and torch's dtype."""
     import torch
 
     names = {**_WHOLE, "f4_e2m1fn": "float4_e2m1fn_x2"}
-    return [(name, getattr(torch, long)) for name, long in names.items() if hasattr(torch, long)]
+    rows = [(name, "", getattr(torch, long)) for name, long in names.items() if hasattr(torch, long)]
+    opaque = [getattr(torch, long) for long in _TORCH_OPAQUE if hasattr(torch, long)]
+    return rows + [(f"opaque{dtype.itemsize}", str(dtype), dtype) for dtype in opaque]
 
 
 def block_dtype(name: str, size: int) -> np.dtype[Any]:
@@ -70,7 +98,7 @@ def block_name(dtype: np.dtype[Any]) -> str | None:
 
 def spell(dtype: np.dtype[Any]) -> str:
     """Text that `parse` turns into `dtype` again: the description in a .npy header, or an ml_dtypes name."""
-    if getattr(ml_dtypes, dtype.name, None) is dtype.type:
+    if dtype.isbuiltin == 2 and dtype.name in _LONG_NAMES:
         return dtype.name
     if dtype.hasobject:
         raise Refusal(f"NumPy's dtype {dtype} holds Python objects")
@@ -84,8 +112,10 @@ def spell(dtype: np.dtype[Any]) -> str:
 
 def parse(text: str) -> np.dtype[Any] | None:
     """The dtype that a file's text describes, or None. It never holds Python objects."""
+    if text in _LONG_NAMES:
+        return by_long_name(text)
     try:
-        dtype = descr_to_dtype(ast.literal_eval(text) if text.startswith("[") else text)
+        dtype = descr_to_dtype(ast.literal_eval(text)) if text.startswith("[") else np.dtype(text)
     except (TypeError, ValueError, SyntaxError, LookupError, RecursionError, MemoryError, OverflowError):
         return None
     return None if dtype.hasobject or dtype.subdtype else dtype

@@ -128,8 +128,8 @@ def open(
 ) -> File:
     """Reads a file's header, and its tensors when they are asked for.
 
-    The options are those of `load`, and hold for each later read. A path may be saved over or deleted while it
-    is open. A file object must stay open, and is not to be used for anything else meanwhile.
+    The options are those of `load`, and hold for each later read. A path may be saved over or deleted while
+    it is open. A file object must stay open, and is not to be used for anything else meanwhile.
     """
     chosen = read_options({**options, "mmap": mmap, "progress": None})
     device = device_option(device, framework)

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -124,6 +125,18 @@ def _numpy_dtype(text: str, _: None) -> Any:
     return dtype
 
 
+def _sparse(layout: str, parts: dict[str, Any], _: None) -> Any:
+    return _arrays.sparse_tensor(layout, parts)
+
+
+def _is_torch_tensor(value: object) -> bool:
+    return type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+
+
+def _parameter(value: Any, attributes: dict[str, Any] | None) -> Any:
+    return _with_attributes(sys.modules["torch"].nn.Parameter(value, value.requires_grad), attributes)
+
+
 def _jax_key(data: Any, impl: str) -> Any:
     jax = sys.modules["jax"]
     if not isinstance(data, jax.Array):
@@ -157,21 +170,18 @@ _BUILDERS: dict[str, tuple[type, type | tuple[type, ...], Callable[[Any, Any], o
     "torch.Size": (tuple, _NONE, lambda sizes, _: _arrays.import_torch().Size(sizes)),
     "torch.dtype": (str, _NONE, _torch_dtype),
     "torch.device": (str, _NONE, lambda name, _: _arrays.import_torch().device(name)),
+    **{layout: (dict, _NONE, functools.partial(_sparse, layout)) for layout in _arrays.SPARSE_PARTS},
+    "torch.nn.Parameter": (object, (dict, _NONE), _parameter),
+    "torch.Tensor": (object, (dict, _NONE), _with_attributes),
     "jax.random.key": (object, str, _jax_key),
 }
 
 
-def _parameter(value: Any) -> object:
-    torch = sys.modules.get("torch")
-    if torch is None or type(value) is not torch.Tensor:
-        return value
-    return torch.nn.Parameter(value, value.requires_grad)
-
-
 def rebuild(name: str, value: Any, extra: Any, framework: str | None) -> object:
     """The object for a record. One of an unknown type, or with contents unlike its type's, stays a Record."""
-    if name == "torch.nn.Parameter" and extra is None:
-        return _parameter(value)
+    if name in ("torch.nn.Parameter", "torch.Tensor") and not _is_torch_tensor(value):
+        # A lazy tensor, or another framework's array.
+        return value
     value_type, extra_type, build = _BUILDERS.get(name, (object, object, None))
     avoids_torch = framework in ("numpy", "jax") and name.startswith("torch.")
     if build and not avoids_torch and isinstance(value, value_type) and isinstance(extra, extra_type):

@@ -69,7 +69,7 @@ def _file_system(url: str, storage_options: Mapping[str, Any] | None, **more: An
         import fsspec
     except ImportError:
         raise make_error("unsupported", f"{name_of(url)}: URLs need the package fsspec") from None
-    return fsspec.core.url_to_fs(url, **{**(storage_options or {}), **more})  # type: ignore[no-any-return]
+    return fsspec.core.url_to_fs(url, **{**(storage_options or {}), **more})
 
 
 def _unbuffered(file: Any) -> Any:
@@ -98,18 +98,18 @@ def _fill(view: memoryview, data: bytes | None) -> int | None:
 
 def _reader(file: Any) -> Callable[[memoryview], int | None]:
     if type(_unbuffered(file)) in _BORROWERS:
-        return file.readinto  # type: ignore[no-any-return]
+        return file.readinto
     return lambda view: _fill(view, file.read(len(view)))
 
 
 def _writer(file: Any) -> Callable[[memoryview], int | None]:
     if type(_unbuffered(file)) in _BORROWERS:
-        return file.write  # type: ignore[no-any-return]
+        return file.write
 
     def write(view: memoryview) -> int | None:
         count = file.write(bytes(view))
         # Only a raw file may take less than all. Others return nothing, or a count of something else.
-        return count if isinstance(file, io.RawIOBase) else len(view)  # type: ignore[no-any-return]
+        return count if isinstance(file, io.RawIOBase) else len(view)
 
     return write
 
@@ -217,7 +217,7 @@ def _file_output(file: Any) -> Iterator[_native.Output]:
 def writing(
     place: Any, storage_options: Mapping[str, Any] | None
 ) -> contextlib.AbstractContextManager[_native.Output]:
-    """The output for a path, a URL or a file object. A URL is published if the block ends without an error."""
+    """The output for a path, a URL or a file object. A URL is published unless the block raises."""
     if (path := local_path(place)) is not None:
         return contextlib.nullcontext(_native.Output.path(path))
     return _url_output(place, storage_options) if is_url(place) else _file_output(place)

@@ -81,7 +81,7 @@ def flip_bit_in(path, array):
 
 
 def run_python(code, *arguments, status=0, **options):
-    """Runs code in a new interpreter that has imported sys, numpy and tensorkeg, and returns what it printed."""
+    """Returns what code prints in a new interpreter, which has imported sys, numpy and tensorkeg."""
     source = "import sys, numpy as np, tensorkeg\n" + textwrap.dedent(code)
     command = [sys.executable, "-c", source, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

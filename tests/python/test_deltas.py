@@ -1,5 +1,8 @@
 """Compression, and files that store only what differs from a base."""
 
+import signal
+import time
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -58,6 +61,22 @@ def test_a_delta_is_checked_and_then_applied_in_place(chain):
     for delta in chain[1:]:
         tensorkeg.load_into(delta, live, base=live)
     assert_same(live, {**version(2), "step": 0})
+
+
+def test_ctrl_c_in_the_progress_bar_does_not_leave_a_delta_half_applied(chain):
+    def interrupt(done, total):
+        if not np.array_equal(live["w"], old):
+            signal.raise_signal(signal.SIGINT)
+        time.sleep(0.06)
+
+    live, old = version(0), version(0)["w"]
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            tensorkeg.load_into(chain[1], live, base=live, progress=interrupt, threads=1)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert_same(live["w"], version(1)["w"])
 
 
 def test_a_wrong_or_missing_base_says_so(chain, path):

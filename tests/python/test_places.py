@@ -164,7 +164,7 @@ def test_a_failed_save_leaves_a_url_as_it_was(store):
 
 
 def test_a_missing_url_is_named_without_its_secrets(store):
-    with pytest.raises(FileNotFoundError, match="store://bucket/none.keg:") as caught:
+    with pytest.raises(FileNotFoundError, match=r"store://bucket/none\.keg:") as caught:
         tensorkeg.load("store://user:secret@bucket/none.keg?signature=secret")
     assert "secret" not in str(caught.value)
 

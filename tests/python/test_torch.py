@@ -12,7 +12,10 @@ from support import assert_same, raises, round_trip, torch_bytes
 
 import tensorkeg
 
-DTYPES = ["bool", "uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64", "complex32", "complex64", "complex128", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"]
+DTYPES = """
+    bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 complex32
+    complex64 complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu
+""".split()
 # Arrays below and above the size up to which they are copied.
 SIZES = pytest.mark.parametrize("count", [64, 65536])
 
@@ -50,6 +53,7 @@ def test_a_whole_training_state_comes_back():
 
 
 @SIZES
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize("name", DTYPES)
 def test_each_dtype_crosses_to_numpy_and_back(name, count):
     bits = torch.arange(count).remainder(2 if name == "bool" else 256).to(torch.uint8)
@@ -74,6 +78,33 @@ def test_packed_f4_has_its_logical_shape_in_the_file(path):
     assert array.view(np.uint8)[0].tolist() == [0, 1, 1, 1, 2, 1, 3, 1]
     with raises("unsupported", "pairs"):
         round_trip(array[:, :3], framework="torch")
+
+
+@pytest.mark.parametrize("format", ["keg", "torch"])
+def test_dtypes_that_the_library_only_carries(format):
+    tensor = torch.arange(8, dtype=torch.uint8).view(torch.bits16)
+    assert_same(tensorkeg.loads(tensorkeg.dumps(tensor, format=format)), tensor)
+    assert_same(round_trip(round_trip(tensor, framework="numpy"), framework="torch"), tensor)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr", "bsc"])
+def test_sparse_tensors(layout):
+    dense = torch.arange(16.0, dtype=torch.float64).reshape(4, 4).tril()
+    blocks = (2, 2) if layout[0] == "b" else None
+    sparse = dense.to_sparse(layout=getattr(torch, f"sparse_{layout}"), blocksize=blocks)
+    theirs = io.BytesIO()
+    torch.save(sparse, theirs)
+    ours = io.BytesIO(tensorkeg.dumps(sparse, format="torch"))
+    for back in (round_trip(sparse), tensorkeg.loads(theirs.getvalue()), torch.load(ours)):
+        assert back.layout == sparse.layout
+        assert_same(back.to_dense(), dense)
+    assert round_trip(sparse.requires_grad_()).requires_grad
+
+
+def test_sparse_indices_out_of_range_stay_inert():
+    parts = {"indices": torch.tensor([[10**9]]), "values": torch.ones(1), "size": (2,)}
+    assert isinstance(round_trip(tensorkeg.Record("torch.sparse_coo", parts)), tensorkeg.Record)
 
 
 def test_views_save_their_logical_values():
@@ -144,11 +175,9 @@ class Subclass(torch.Tensor):
 @pytest.mark.parametrize(
     ("make", "says"),
     [
-        (lambda: torch.eye(2).to_sparse(), "sparse_coo"),
-        (lambda: torch.eye(2).to_sparse_csr(), "sparse_csr"),
         (lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "nested"),
         (lambda: torch.ones(2, device="meta"), "meta"),
-        (lambda: torch.empty(2, dtype=torch.bits8), "bits8"),
+        (lambda: torch.empty(2, dtype=torch.uint3), "uint3"),
         (lambda: torch.ones(2).as_subclass(Subclass), "Subclass"),
         (lambda: torch.nn.Linear(1, 1), "state_dict()"),
         (freed, "freed"),

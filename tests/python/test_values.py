@@ -105,7 +105,7 @@ def test_tied_arrays_are_stored_once_and_equal_ones_stay_apart(count):
     assert back["e1"] is not back["e2"]
 
 
-@pytest.mark.parametrize("name", [n for n in ml_dtypes.__all__ if n.startswith("float8") and "e5m3" not in n])
+@pytest.mark.parametrize("name", [n for n in ml_dtypes.__all__ if n.startswith("float8")])
 def test_every_f8_pattern(name):
     patterns = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, name))
     assert_same(round_trip(patterns), patterns)

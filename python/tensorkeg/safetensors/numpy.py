@@ -37,10 +37,10 @@ def save_file(
 
 def load(data: bytes) -> dict[str, NDArray[Any]]:
     """Reads and checks the bytes of a safetensors file."""
-    return _calls.loads(data, framework="numpy")  # type: ignore[no-any-return]
+    return _calls.loads(data, framework="numpy")
 
 
 def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
     """Reads and checks a file. With either backend, each array gets memory of its own."""
     wants_mapping(backend)
-    return _calls.load(filename, framework="numpy")  # type: ignore[no-any-return]
+    return _calls.load(filename, framework="numpy")

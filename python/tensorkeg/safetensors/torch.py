@@ -45,14 +45,12 @@ def save_file(
 
 def load(data: bytes) -> dict[str, torch.Tensor]:
     """Reads and checks the bytes of a safetensors file."""
-    return _calls.loads(data, framework="torch")  # type: ignore[no-any-return]
+    return _calls.loads(data, framework="torch")
 
 
 def load_file(filename: Path, device: Any = "cpu", *, backend: str = "mmap") -> dict[str, torch.Tensor]:
     """Reads and checks a file. The backend "mmap" maps it privately, and "pread" copies it."""
-    return _calls.load(  # type: ignore[no-any-return]
-        filename, framework="torch", device=device, mmap=wants_mapping(backend)
-    )
+    return _calls.load(filename, framework="torch", device=device, mmap=wants_mapping(backend))
 
 
 def storage_ptr(tensor: torch.Tensor) -> int:
