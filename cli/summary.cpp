@@ -119,22 +119,35 @@ class Bins {
     factor_ = range > 0x1p1000 ? 0x1p-8 : range > 0 && range < 0x1p-1000 ? 0x1p600 : 1;
     low_ = static_cast<double>(moments.min) * factor_;
     const double width = static_cast<double>(moments.max) * factor_ - low_;
-    // Rounded up, so that a number on an edge is in the upper bin.
+    step_ = width / kNotFinite;
     scale_ = width > 0 ? std::nextafter(kNotFinite / width, HUGE_VAL) : 0;
   }
 
+  // The estimate errs upwards, and is then checked against its bin's lower edge.
   [[nodiscard]] int operator()(double number) const {
-    const double place = (number * factor_ - low_) * scale_;
-    const double bin = place < kNotFinite - 1 ? place : kNotFinite - 1;
-    // The lower bound is for a file that changes between the passes.
+    const double scaled = number * factor_;
+    const double place = (scaled - low_) * scale_;
+    const double capped = place < kNotFinite - 1 ? place : kNotFinite - 1;
+    const double estimate = static_cast<int>(capped > 0 ? capped : 0);
+    const double bin = scaled < low_ + estimate * step_ ? estimate - 1 : estimate;
+    // The lower bounds are for a file that changes between the passes.
     return static_cast<int>(std::abs(number) < HUGE_VAL ? (bin > 0 ? bin : 0) : kNotFinite);
   }
 
  private:
   double factor_;
   double low_;
+  double step_;
   double scale_;
 };
+
+// The costliest loop over wide types, so it is also compiled for wider vectors.
+#ifdef __x86_64__
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void find_bins(std::span<const double> numbers, const Bins bins, int* places) {
+  for (std::size_t i = 0; i < numbers.size(); ++i) places[i] = bins(numbers[i]);
+}
 
 Histogram histogram_of(DType dtype, const std::byte* data, std::size_t count, const Bins bins) {
   // Neighbours go to separate counters, so that an increment does not wait for the one before.
@@ -142,7 +155,7 @@ Histogram histogram_of(DType dtype, const std::byte* data, std::size_t count, co
   std::uint64_t counts[kWays][Bins::kNotFinite + 1] = {};
   for_each_block(dtype, data, count, [&](std::span<double> numbers) {
     int places[kBlock];
-    for (std::size_t i = 0; i < numbers.size(); ++i) places[i] = bins(numbers[i]);
+    find_bins(numbers, bins, places);
     std::size_t i = 0;
     for (; i + kWays <= numbers.size(); i += kWays) {
       for (std::size_t way = 0; way < kWays; ++way) ++counts[way][places[i + way]];
