@@ -122,9 +122,9 @@ void BytesSink::write(std::span<const std::byte> bytes) {
     const nb::object old = whole_;
     const std::span<const std::byte> so_far = room_.first(written_);
     room_ = offer_memory(std::max<std::uint64_t>(guess_, 2 * (written_ + bytes.size())));
-    std::ranges::copy(so_far, room_.begin());
+    std::copy(so_far.begin(), so_far.end(), room_.begin());
   }
-  std::ranges::copy(bytes, room_.subspan(written_).begin());
+  std::copy(bytes.begin(), bytes.end(), room_.subspan(written_).begin());
   written_ += bytes.size();
 }
 

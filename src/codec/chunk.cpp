@@ -66,7 +66,7 @@ class Contest {
   }
 
   Encoded finish() {
-    if (best_.id == Id::kRaw) std::ranges::copy(chunk_, out_.begin());
+    if (best_.id == Id::kRaw) std::memcpy(out_.data(), chunk_.data(), chunk_.size());
     return best_;
   }
 
@@ -141,7 +141,7 @@ bool decode(Id id, Bytes stored, DType /*dtype*/, std::span<std::byte> chunk) {
   switch (id) {
     case Id::kRaw:
       if (stored.size() != chunk.size()) return false;
-      std::ranges::copy(stored, chunk.begin());
+      std::copy(stored.begin(), stored.end(), chunk.begin());
       return true;
     case Id::kZstd:
       return zstd_decode(stored, chunk);

@@ -114,7 +114,7 @@ class Ladder {
 // kept to 16 bits, so that compilers vectorise it.
 bool fold_if_balanced(Histogram& histogram, std::size_t samples, std::uint16_t bit) {
   std::uint16_t wide[256 + 128] = {};
-  std::ranges::copy(histogram, wide);
+  std::copy(histogram.begin(), histogram.end(), wide);
   Histogram folded;
   std::uint16_t clear = 0;
   for (std::uint16_t symbol = 0; symbol < 256; ++symbol) {

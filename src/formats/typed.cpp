@@ -15,7 +15,7 @@ void HeaderBudget::spend(std::uint64_t bytes) {
 }
 
 std::size_t TypedReader::Medium::get(void* data, std::size_t size) const {
-  std::ranges::copy(owner->bytes(size, what), static_cast<std::byte*>(data));
+  std::copy_n(owner->bytes(size, what).begin(), size, static_cast<std::byte*>(data));
   return size;
 }
 

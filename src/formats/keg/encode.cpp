@@ -51,7 +51,7 @@ class Encoder {
     fixed<std::uint8_t>(number);
   }
   void zigzag(std::int64_t number) { varint(static_cast<std::uint64_t>(number) << 1 ^ number >> 63); }
-  void raw(std::span<const std::byte> bytes) { std::ranges::copy(bytes, extend(bytes.size())); }
+  void raw(std::span<const std::byte> bytes) { std::copy(bytes.begin(), bytes.end(), extend(bytes.size())); }
   void sized(std::span<const std::byte> bytes) {
     varint(bytes.size());
     raw(bytes);

@@ -67,7 +67,7 @@ void EntryStream::read(std::span<std::byte> out) {
     if (inflater_) {
       inflate(piece);
     } else {
-      std::ranges::copy(cursor_.bytes(piece.size()), piece.begin());
+      std::copy_n(cursor_.bytes(piece.size()).begin(), piece.size(), piece.begin());
     }
     crc_ = codec::crc32(piece, crc_);
     out = out.subspan(piece.size());
