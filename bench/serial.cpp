@@ -167,7 +167,8 @@ void decode(benchmark::State& state) {
   const T value = sample<T>();
   auto bytes = buffer_for(value);
   bytes.resize(Library::write(bytes, value));
-  T back;
+  T back = value;
+  back.back() = {};  // so that the check below needs a decoding to pass
   for (auto _ : state) {
     if (kFresh) back = T();
     Library::read(bytes, back);
