@@ -1,7 +1,6 @@
 """Parameter lists, both ways against Apache TVM, with safetensors as the other end of each conversion."""
 
 import subprocess
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 import safetensors
 import safetensors.numpy
 import tvm
-
-KEG = Path(__file__).parents[2] / "build" / "release" / "keg"
 
 DTYPES = {
     "BOOL": np.bool_,
@@ -31,8 +28,8 @@ DTYPES = {
 }
 
 
-def convert(source, target):
-    subprocess.run([KEG, "convert", source, target], check=True, timeout=60)
+def convert(keg, source, target):
+    subprocess.run([keg, "convert", source, target], check=True, timeout=60)
 
 
 def described(arrays):
@@ -50,20 +47,22 @@ def arrays():
     }
 
 
-def test_tvm_loads_ours(tmp_path, arrays):
+def test_tvm_loads_ours(keg, tmp_path, arrays):
     safetensors.numpy.save_file(arrays, tmp_path / "in.safetensors")
-    convert(tmp_path / "in.safetensors", tmp_path / "out.params")
+    convert(keg, tmp_path / "in.safetensors", tmp_path / "out.params")
     loaded = tvm.runtime.load_param_dict_from_file(str(tmp_path / "out.params"))
     assert described({str(name): tensor.numpy() for name, tensor in loaded.items()}) == described(arrays)
 
 
-def test_we_load_and_rewrite_tvms(tmp_path, arrays):
+def test_we_load_and_rewrite_tvms(keg, tmp_path, arrays):
     theirs = tmp_path / "in.params"
-    tvm.runtime.save_param_dict_to_file({name: tvm.runtime.tensor(a) for name, a in arrays.items()}, str(theirs))
-    convert(theirs, tmp_path / "out.safetensors")
+    tvm.runtime.save_param_dict_to_file(
+        {name: tvm.runtime.tensor(a) for name, a in arrays.items()}, str(theirs)
+    )
+    convert(keg, theirs, tmp_path / "out.safetensors")
     stored = safetensors.deserialize((tmp_path / "out.safetensors").read_bytes())
     loaded = {name: np.frombuffer(t["data"], DTYPES[t["dtype"]]).reshape(t["shape"]) for name, t in stored}
     assert described(loaded) == described(arrays)
 
-    convert(theirs, tmp_path / "out.params")
+    convert(keg, theirs, tmp_path / "out.params")
     assert (tmp_path / "out.params").read_bytes() == theirs.read_bytes()
