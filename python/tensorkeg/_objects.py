@@ -144,6 +144,14 @@ def _jax_key(data: Any, impl: str) -> Any:
     return jax.random.wrap_key_data(data, impl=impl)
 
 
+def _alias(value: Any) -> Any:
+    """Another torch tensor on the same memory, so that its attributes are its own."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor:
+        raise ValueError
+    return value.detach().requires_grad_(value.requires_grad)
+
+
 _NONE = type(None)
 
 # For each type: what its value and its extra must be, and how to build it from them.
@@ -167,6 +175,12 @@ _BUILDERS: dict[str, tuple[type, type | tuple[type, ...], Callable[[Any, Any], o
     "bytearray": (bytes, _NONE, lambda data, _: bytearray(data)),
     "argparse.Namespace": (dict, _NONE, lambda items, _: _with_attributes(argparse.Namespace(), items)),
     "numpy.dtype": (str, _NONE, _numpy_dtype),
+    "torch.nn.Parameter": (
+        object,
+        dict,
+        lambda data, extra: _with_attributes(_parameter(_alias(data)), extra),
+    ),
+    "torch.Tensor": (object, dict, lambda data, extra: _with_attributes(_alias(data), extra)),
     "torch.Size": (tuple, _NONE, lambda sizes, _: _arrays.import_torch().Size(sizes)),
     "torch.dtype": (str, _NONE, _torch_dtype),
     "torch.device": (str, _NONE, lambda name, _: _arrays.import_torch().device(name)),
