@@ -1,0 +1,82 @@
+"""Loading and saving .pt and .npz files, beside torch and NumPy.
+
+Files are in the page cache, and nobody syncs. Each load ends with every value in new memory. tensorkeg and
+NumPy check every CRC; torch checks none. Each figure is the median of runs that alternate between the two.
+"""
+
+import argparse
+import gc
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import tensorkeg
+
+Work = Callable[[], object]
+PEERS: dict[str, tuple[Callable[[Any, Path], None], Callable[[Path], object]]] = {
+    ".pt": (torch.save, torch.load),
+    ".npz": (lambda arrays, path: np.savez(path, **arrays), lambda path: dict(np.load(path))),
+}
+
+
+def seconds(work: Work, before: Work) -> float:
+    before()
+    gc.collect()
+    start = time.perf_counter()
+    result = work()
+    taken = time.perf_counter() - start
+    del result
+    return taken
+
+
+def compare(name: str, peer: Work, ours: Work, before: Work, runs: int, target: int | None = None) -> None:
+    times = [(seconds(peer, before), seconds(ours, before)) for _ in range(runs)]
+    theirs, mine = (statistics.median(column) for column in zip(*times, strict=True))
+    verdict = f"   target {target} x {'met' if theirs / mine >= target else 'MISSED'}" if target else ""
+    print(f"{name:<36}{theirs * 1e3:9.0f} ms{mine * 1e3:9.0f} ms{theirs / mine:8.1f} x{verdict}", flush=True)
+
+
+def rows(name: str, state: dict[str, Any], path: Path, runs: int, target: int | None) -> None:
+    """Saves go to a new file. Both sides load the peer's file, once it has reached the disk."""
+    save, load = PEERS[path.suffix]
+    compare(
+        f"save {path.suffix}, {name}",
+        lambda: save(state, path),
+        lambda: tensorkeg.save(state, path, durable=False),
+        lambda: path.unlink(missing_ok=True),
+        runs,
+    )
+    path.unlink()
+    save(state, path)
+    assert all(np.array_equal(tensor, state[key]) for key, tensor in tensorkeg.load(path).items())
+    compare(
+        f"load {path.suffix}, {name}", lambda: load(path), lambda: tensorkeg.load(path), os.sync, runs, target
+    )
+    path.unlink()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--folder", type=Path, default=Path("build"), help="where to put the files")
+    args = parser.parse_args()
+
+    large = {f"layers.{i}.weight": torch.rand(2048, 2048) for i in range(64)}
+    small = {f"layers.{i}.bias": torch.rand(16) for i in range(10_000)}
+    print(f"{'':<36}{'peer':>12}{'tensorkeg':>12}")
+    with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+        for name, state, target in [("1 GiB", large, 5), ("10,000 tensors", small, None)]:
+            rows(name, state, Path(folder, "state.pt"), args.runs, target)
+            arrays = {key: tensor.numpy() for key, tensor in state.items()}
+            rows(name, arrays, Path(folder, "state.npz"), args.runs, None)
+
+
+if __name__ == "__main__":
+    main()
