@@ -59,7 +59,8 @@ std::optional<Value> Decoder::fields(Item state, int depth) {
   };
   for (std::size_t i = 0; i < names.size(); ++i) {
     const Item field = (*table.list)[2 * i + 1];
-    count_bytes(names[i].text().size());
+    constexpr std::uint64_t kBytesPerField = 256;
+    count_bytes(kBytesPerField + names[i].text().size());
     const auto type = descr(field[0], depth + 1);
     if (!type || (*table.list)[2 * i].text() != names[i].text() || !pad_to(field[1])) return {};
     List parts = type->kind() == Value::Kind::kTuple ? type->as_list() : List{*type};

@@ -44,16 +44,19 @@ bool is_archive_class(std::string_view name) {
 
 std::optional<StorageId> StorageId::of(Item id) {
   const ScalarType* type = type_of_class(id[1].global(), "Storage");
-  if (id[0].text() != "storage" || type == nullptr || !id[2].is_text()) return {};
+  // A key is a number. A long one, from the memo, would make each look-up slow.
+  constexpr std::size_t kLongestKey = 256;
+  if (id[0].text() != "storage" || type == nullptr || !id[2].is_text() || id[2].text().size() > kLongestKey)
+    return {};
   const Item first = id[5][1];
   return StorageId{type, id[2].text(), id[3].text(),
                    first.kind == Item::kInt ? static_cast<std::uint64_t>(first.number) : 0};
 }
 
 const std::shared_ptr<engine::Blob>& Decoder::blob(const StorageId& id) {
-  constexpr std::size_t kLongestKey = 1024;
-  std::shared_ptr<engine::Blob>& blob = blobs_[id.key.substr(0, kLongestKey)];
-  if (id.key.size() >= kLongestKey || (!blob && !(blob = storages_.open(id.key, path())))) {
+  std::shared_ptr<engine::Blob>& blob = blobs_[id.key];
+  if (!blob) blob = storages_.open(id.key, path());
+  if (!blob) {
     fail(Code::kCorrupt, fmt::format("its storage {} is not in the file", quote(id.key)));
   }
   return blob;
