@@ -24,31 +24,10 @@ from tensorkeg import Record
 GOLDEN = Path(__file__).parents[1] / "golden" / "graphbolt"
 
 DTYPES = [
-    getattr(torch, name)
-    for name in [
-        "bool",
-        "uint8",
-        "int8",
-        "uint16",
-        "int16",
-        "uint32",
-        "int32",
-        "uint64",
-        "int64",
-        "float16",
-        "bfloat16",
-        "float32",
-        "float64",
-        "complex32",
-        "complex64",
-        "complex128",
-        "float8_e4m3fn",
-        "float8_e4m3fnuz",
-        "float8_e5m2",
-        "float8_e5m2fnuz",
-        "float8_e8m0fnu",
-        "float4_e2m1fn_x2",
-    ]
+    *(getattr(torch, f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.float4_e2m1fn_x2),
+    *(getattr(torch, f"float8_{kind}") for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")),
+    *(torch.bool, torch.complex32, torch.complex64, torch.complex128),
 ]
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -97,6 +76,14 @@ def saved(obj, **options):
     file = io.BytesIO()
     torch.save(obj, file, **options)
     return file.getvalue()
+
+
+def saved_without_crcs(obj):
+    torch.serialization.set_crc32_options(False)
+    try:
+        return saved(obj)
+    finally:
+        torch.serialization.set_crc32_options(True)
 
 
 def converted(data, **options):
@@ -197,12 +184,7 @@ def test_a_file_that_was_zipped_again_loads(state, monkeypatch):
 
 
 def test_a_file_without_crcs_loads(state):
-    torch.serialization.set_crc32_options(False)
-    try:
-        data = saved(state)
-    finally:
-        torch.serialization.set_crc32_options(True)
-    assert_same(tensorkeg.loads(data), state)
+    assert_same(tensorkeg.loads(saved_without_crcs(state)), state)
 
 
 def test_a_big_endian_file_from_a_gpu_loads():
@@ -327,6 +309,24 @@ def test_sparse_and_quantised_tensors_are_records_that_convert_back():
     for found, expected in zip(back, tensors, strict=True):
         assert (found.layout, found.dtype) == (expected.layout, expected.dtype)
         assert torch.equal(found.dequantize() if found.is_quantized else found.to_dense(), dense)
+
+
+def test_any_change_to_a_pickle_gives_a_tree_or_an_error(state):
+    objects = {
+        **state,
+        "rng": [np.ones((2, 2), [("a", "f4", (2,))]), np.float32(1), torch.eye(2).to_sparse()],
+    }
+    data = saved_without_crcs(objects)
+    rng = random.Random(0)
+    errors = []
+    for _ in range(1000):
+        changed = bytearray(data)
+        changed[rng.randrange(64, data.index(b".format_version"))] = rng.choice([0, 1, 2, 255, *b"()]}NhKRb"])
+        try:
+            converted(changed)
+        except tensorkeg.Error as error:
+            errors.append(error)
+    assert 0 < len(errors) < 1000
 
 
 def test_a_flipped_bit_names_its_tensor():

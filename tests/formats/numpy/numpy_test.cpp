@@ -1,3 +1,5 @@
+#include <map>
+
 #include "core/text.hpp"
 #include "support/golden.hpp"
 
@@ -160,6 +162,36 @@ TEST(Npz, JoinsTheReadsOfASlowSource) {
     EXPECT_TRUE(load(source) == Value(tree));
     EXPECT_LT(source->reads, 30);
   }
+}
+
+TEST(Npz, HoldsAnEntryOfOver4GiBAndOneAfterIt) {
+  /// Keeps only the writes that are not all zeros.
+  struct Sparse : Sink, Source {
+    void write(std::span<const std::byte> bytes) override {
+      const std::string_view text = as_text(bytes);
+      if (text[0] != 0 || text.substr(1) != text.substr(0, text.size() - 1)) writes[end] = text;
+      end += bytes.size();
+    }
+    std::uint64_t size() override { return end; }
+    void read(std::uint64_t offset, std::span<std::byte> out) override {
+      std::ranges::fill(out, std::byte{0});
+      for (const auto& [start, text] : writes) {
+        const std::uint64_t first = std::max(start, offset);
+        if (first >= std::min(start + text.size(), offset + out.size())) continue;
+        text.copy(reinterpret_cast<char*>(&out[first - offset]), offset + out.size() - first, first - start);
+      }
+    }
+    std::map<std::uint64_t, std::string> writes;
+    std::uint64_t end = 0;
+  };
+  const Bytes row(1 << 20);
+  const Tensor zeros = Tensor::share(nullptr, row.data(), DType::kU8, {4097, 1 << 20}, {.strides = {0, 1}});
+  const Tensor after = tensor_of<float>({1, 2}, {2});
+  const auto file = std::make_shared<Sparse>();
+  save(*file, Map{{"zeros", zeros}, {"after", after}}, kNpz);
+  const Archive archive = open(file);
+  EXPECT_EQ(archive.at("zeros").as_tensor().shape(), zeros.shape());
+  EXPECT_EQ(archive.read("after"), after);
 }
 
 TEST(Npz, RefusesWhatItCannotHold) {
