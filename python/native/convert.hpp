@@ -10,6 +10,9 @@
 // Python objects as Values, and back. The common types are converted here, and the rest by _objects.py.
 namespace keg::python {
 
+/// How often a conversion looks for Ctrl-C.
+inline constexpr std::uint64_t kValuesBetweenSignals = 4096;
+
 /// The tree for `object`. Its tensors view the arrays' memory and keep them alive, and may be used and
 /// dropped without the GIL. `file` starts each message, unless it is empty.
 ///

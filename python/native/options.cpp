@@ -83,7 +83,7 @@ bool check_signals() {
   // Python runs its handlers on the main thread only.
   if (!is_due(last) || ::gettid() != ::getpid()) return false;
   const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  run_signal_handlers();
   return false;
 }
 

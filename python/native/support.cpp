@@ -1,6 +1,7 @@
 #include "support.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 
@@ -17,6 +18,15 @@ SharedObject share(nb::object object) {
             const nb::gil_scoped_acquire gil;
             Py_XDECREF(held);
           }};
+}
+
+GilReleased::~GilReleased() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // At exit, Python before 3.14 ends the thread here by unwinding its stack, which would abort the process.
+    while (true) ::pause();
+  }
 }
 
 std::string to_text(nb::handle text) {

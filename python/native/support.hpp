@@ -37,10 +37,28 @@ class Imported {
 using SharedObject = std::shared_ptr<PyObject>;
 SharedObject share(nb::object object);
 
+/// Releases the GIL for its lifetime. Unlike nanobind's guard, it lets the interpreter exit while a daemon
+/// thread is inside.
+class GilReleased {
+ public:
+  GilReleased() : thread_(PyEval_SaveThread()) {}
+  GilReleased(const GilReleased&) = delete;
+  GilReleased& operator=(const GilReleased&) = delete;
+  ~GilReleased();
+
+ private:
+  PyThreadState* thread_;
+};
+
+/// Throws what Python's signal handlers raise, such as KeyboardInterrupt.
+inline void run_signal_handlers() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 /// Runs `work` with the GIL released, and returns its result.
 template <class Work>
 auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   return work();
 }
 

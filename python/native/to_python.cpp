@@ -32,6 +32,7 @@ class Converter {
   explicit Converter(const Target& target) : target_(target) {}
 
   nb::object convert(const Value& value) {
+    if (++entries_ % kValuesBetweenSignals == 0) run_signal_handlers();
     switch (value.kind()) {
       case Value::Kind::kNull:
         return nb::none();
@@ -117,11 +118,13 @@ class Converter {
     }
     nb::object array = make_array(tensor, framework, target_);
     if (framework == Framework::kTorch && requires_grad) array = call_helper(with_grad, array, true);
-    if (tensor.byte_size() != 0) made_.emplace(tensor.data(), Made{&tensor, framework, array});
+    const bool may_be_tied = tensor.byte_size() != 0 && entries_ > 1;
+    if (may_be_tied) made_.emplace(tensor.data(), Made{&tensor, framework, array});
     return array;
   }
 
   const Target& target_;
+  std::uint64_t entries_ = 0;
   std::array<std::byte, 512> first_memory_;
   std::pmr::monotonic_buffer_resource memory_{first_memory_.data(), first_memory_.size()};
   std::pmr::unordered_multimap<const std::byte*, Made> made_{&memory_};

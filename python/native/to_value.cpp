@@ -47,6 +47,7 @@ class Converter {
           "there are more values than the limit max_entries of " + std::to_string(limits_.max_entries),
           Code::kLimit};
     }
+    if (entries_ % kValuesBetweenSignals == 0) run_signal_handlers();
     PyObject* raw = object.ptr();
     if (object.is_none()) return {};
     if (PyBool_Check(raw)) return raw == Py_True;
@@ -161,7 +162,10 @@ void Destination::finish() const {
 Path to_path(nb::handle keys) {
   Path path;
   for (const nb::handle object : keys) {
-    std::optional<Key> key = to_key(object);
+    // A key to look for may be a subclass or a NumPy integer, since nothing has to come back as it.
+    std::optional<Key> key;
+    if (PyUnicode_Check(object.ptr())) key = to_text(object);
+    if (PyIndex_Check(object.ptr())) key = to_key(checked(PyNumber_Index(object.ptr())));
     if (!key) {
       throw Error(Code::kInvalidArgument,
                   printable("a key must be a str or a 64-bit int, not " + to_text(nb::repr(object))));

@@ -61,7 +61,8 @@ void bind_writing(nb::module_& module) {
   module.def(
       "dumps",
       [](nb::handle object, nb::handle given) {
-        const WriteOptions options = to_write_options(given);
+        WriteOptions options = to_write_options(given);
+        if (options.format.empty()) options.format = "keg";
         const Value tree = to_value(object, {}, options.limits);
         BytesSink sink(guess_size(tree, options));
         without_gil([&] { save({sink, "<memory>"}, tree, options); });

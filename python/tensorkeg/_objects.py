@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import pathlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -55,6 +56,7 @@ _REDUCERS: dict[type, Callable[[Any], object]] = {
     complex: lambda x: Record("complex", (x.real, x.imag)),
     bytearray: lambda x: Record("bytearray", bytes(x)),
     argparse.Namespace: lambda x: Record("argparse.Namespace", vars(x)),
+    pathlib.PosixPath: lambda x: Record("pathlib.PosixPath", (str(x),)),
     np.memmap: np.asarray,
     File: lambda x: x._open_archive(),
     LazyTensor: lambda x: x._tensor,
@@ -174,6 +176,7 @@ _BUILDERS: dict[str, tuple[type, type | tuple[type, ...], Callable[[Any, Any], o
     "complex": (tuple, _NONE, lambda parts, _: complex(*parts)),
     "bytearray": (bytes, _NONE, lambda data, _: bytearray(data)),
     "argparse.Namespace": (dict, _NONE, lambda items, _: _with_attributes(argparse.Namespace(), items)),
+    "pathlib.PosixPath": (tuple, _NONE, lambda parts, _: pathlib.Path(*parts)),
     "numpy.dtype": (str, _NONE, _numpy_dtype),
     "torch.nn.Parameter": (
         object,

@@ -32,7 +32,7 @@ _BORROWERS = (io.FileIO, io.BytesIO)
 
 def is_place(obj: object) -> bool:
     """Whether a base names a file, rather than being one that is open or a tree."""
-    return isinstance(obj, (str, os.PathLike, io.IOBase))
+    return isinstance(obj, (str, bytes, os.PathLike, io.IOBase))
 
 
 def is_url(place: object) -> bool:

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import io
+import pathlib
 import random
 import zipfile
 
@@ -31,7 +32,7 @@ def checkpoint():
         "python": [random.Random(0).getstate(), {1, 2}, b"\xff", 1j, {(1, 2): 3}],
         "collections": [collections.Counter([3]), collections.defaultdict(list), collections.deque([1], 4)],
         "torch": [torch.Size([1]), torch.float16, torch.device("cpu")],
-        "args": argparse.Namespace(lr=0.1),
+        "args": argparse.Namespace(lr=0.1, out=pathlib.Path("/runs/a")),
     }
 
 

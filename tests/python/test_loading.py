@@ -28,7 +28,7 @@ def test_an_open_file(saved):
     with tensorkeg.open(saved) as f:
         assert (f.format, f.metadata, f.keys(), len(f)) == ("keg", {}, ["model", "step", 4], 3)
         assert ("model", "w") in f and "model.w" not in f and "4" not in f
-        assert_same([f["step"], f[4]], [STATE["step"], "x"])
+        assert_same([f["step"], f[np.int64(4)]], [STATE["step"], "x"])
         assert_same(f.read("model"), STATE["model"])
         assert f.verify() == (3, 240_024, 0)
         with pytest.raises(KeyError, match="nope"):

@@ -103,6 +103,21 @@ def test_a_forked_child_can_save_and_load(path):
     assert run_python(script, path) == f"0 {(1 << 22) - 1}"
 
 
+def test_the_interpreter_exits_while_daemon_threads_read(path):
+    tensorkeg.save(np.ones(1 << 18), path)
+    script = """
+        import threading, time
+        def read():
+            while True:
+                tensorkeg.load(sys.argv[1])
+        for _ in range(3):
+            threading.Thread(target=read, daemon=True).start()
+        time.sleep(0.2)
+        print("done")
+    """
+    assert run_python(script, path) == "done"
+
+
 def test_a_call_keeps_no_reference(path):
     array = np.ones(100_000)
     before = sys.getrefcount(array)

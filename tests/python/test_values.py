@@ -4,6 +4,7 @@ import argparse
 import collections
 import enum
 import math
+import pathlib
 import pickle
 import random
 
@@ -31,7 +32,7 @@ EXACT = {
         collections.defaultdict(None, a=1),
         collections.deque([1, 2], maxlen=5),
         {1, "a", (2, 3)},
-        argparse.Namespace(lr=0.1, betas=(0.9, 0.99)),
+        argparse.Namespace(lr=0.1, betas=(0.9, 0.99), out=pathlib.Path("runs/a")),
     ],
     "scalars": [
         np.float64(1.5),

@@ -9,6 +9,8 @@ import venv
 
 def test_the_wheel_carries_all_that_it_needs(root, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # CMake's own choice, where Python's would be g++.
+    environment.setdefault("CXX", "c++")
 
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
