@@ -105,7 +105,7 @@ std::string value_change_text(const Value& a, const Value& b) {
     before = fmt::format("{} ({})", before, type_text(a));
     after = fmt::format("{} ({})", after, type_text(b));
   }
-  const std::string text = before + " -> " + after;
+  std::string text = before + " -> " + after;
   const auto parting = [](const auto& left, const auto& right) -> std::size_t {
     return std::ranges::mismatch(left, right).in1 - left.begin();
   };

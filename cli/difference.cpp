@@ -133,6 +133,7 @@ bool are_comparable(const Tensor& a, const Tensor& b) {
 std::vector<Difference> compare(const std::vector<std::pair<Tensor, Tensor>>& pairs, int threads) {
   std::vector<Pieces> pieces;
   std::vector<Job> jobs;
+  jobs.reserve(pairs.size());
   for (const auto& [a, b] : pairs)
     jobs.push_back({pieces.emplace_back(a, b).count(), a.byte_size() + b.byte_size()});
 
