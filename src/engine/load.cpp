@@ -48,9 +48,9 @@ std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verif
   }
 
   std::vector<std::pair<Tensor*, Tensor>> mapped;
-  std::vector<Range> to_check;
   for (const auto& [reader, wanted] : inputs) {
     const io::Mapping mapping = reader->map(wanted.begin, wanted.end - wanted.begin);
+    std::vector<Range> to_check;
     for (const auto& [tensor, offset] : wanted.offsets) {
       std::byte* data = mapping.data != nullptr ? mapping.data + (offset - wanted.begin) : nullptr;
       if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % tensor->dtype().alignment() != 0) {
@@ -61,9 +61,9 @@ std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verif
       mapped.emplace_back(tensor, moved(*tensor, data, mapping.owner, mapping.writable, lazy.strides));
       if (verify && lazy.blob->has_checksum()) to_check.push_back({tensor, 0, lazy.byte_size, nullptr});
     }
+    if (!to_check.empty())
+      check_mapped(to_check, {mapping.data, wanted.end - wanted.begin}, wanted.begin, control);
   }
-  // Checked by reading, and not through the mapping, where a disk's fault would be a SIGBUS.
-  read_ranges(to_check, true, control, true);
   for (auto& [place, tensor] : mapped) *place = std::move(tensor);
   return others;
 }

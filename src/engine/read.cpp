@@ -4,6 +4,7 @@
 #include <forward_list>
 
 #include "codec/checksum.hpp"
+#include "core/bytes.hpp"
 #include "core/tensor.hpp"
 #include "engine/segment.hpp"
 
@@ -56,6 +57,11 @@ std::pair<std::span<const Segment>, std::uint64_t> group(std::span<const Segment
 class Reading {
  public:
   Reading(bool verify, Control& control) : verify_(verify), control_(control) {}
+
+  void use_mapping(std::span<const std::byte> mapped, std::uint64_t offset) {
+    mapped_ = mapped;
+    mapped_offset_ = offset;
+  }
 
   void add(const Range& range) {
     if (range.size == 0) return;
@@ -225,6 +231,10 @@ class Reading {
     const std::uint64_t begin = task.segments[0].stored_offset;
     if (reader == nullptr) return run_all(task.segments, nullptr);
     if (const std::byte* memory = reader->memory()) return run_all(task.segments, memory + begin);
+    if (!mapped_.empty() && fits(begin - mapped_offset_, task.stored_end - begin, mapped_.size())) {
+      const auto bytes = mapped_.subspan(begin - mapped_offset_, task.stored_end - begin);
+      if (io::populate(bytes)) return run_all(task.segments, bytes.data());
+    }
     if (task.access == Access::kLarge) return run_all(task.segments, fetch(begin, task.stored_end));
     if (task.access == Access::kUncached) {
       const std::byte* bytes = reader->read_uncached(begin, task.stored_end - begin, scratch.fetched);
@@ -241,6 +251,8 @@ class Reading {
 
   bool verify_;
   Control& control_;
+  std::span<const std::byte> mapped_;
+  std::uint64_t mapped_offset_ = 0;
   std::vector<Segment> segments_;
   std::forward_list<Runs> runs_;
   std::forward_list<std::pair<Blob*, std::uint32_t>> sums_;
@@ -255,6 +267,14 @@ void read_ranges(std::span<const Range> ranges, bool verify, Control& control, b
   Reading reading(verify, control);
   for (const Range& range : ranges) reading.add(range);
   reading.run(keep_cached);
+}
+
+void check_mapped(std::span<const Range> ranges, std::span<const std::byte> mapped, std::uint64_t offset,
+                  Control& control) {
+  Reading reading(true, control);
+  reading.use_mapping(mapped, offset);
+  for (const Range& range : ranges) reading.add(range);
+  reading.run(true);
 }
 
 void read_range(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out) {

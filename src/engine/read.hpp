@@ -35,7 +35,10 @@ Tensor read_in_stored_order(const Tensor& tensor, bool verify, Control& control)
 /// Reads, checks and decodes ranges of tensors, wherever they are. Every read comes down to this.
 /// With `keep_cached`, a file's bytes are left in the page cache even where that is slower.
 void read_ranges(std::span<const Range> ranges, bool verify, Control& control, bool keep_cached = false);
-/// The same for one range, checked, on the calling thread.
+/// Checks ranges of one input through `mapped`, which holds its bytes from `offset` on.
+void check_mapped(std::span<const Range> ranges, std::span<const std::byte> mapped, std::uint64_t offset,
+                  Control& control);
+/// Reads one range, checked, on the calling thread.
 void read_range(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out);
 
 /// Tensors of one dtype and shape. `from` may be lazy, and either may have any strides and device.

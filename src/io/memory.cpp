@@ -1,6 +1,7 @@
 #include "io/memory.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -78,6 +79,12 @@ void prefer_huge_pages(std::span<std::byte> memory) {
   std::byte* start = align(memory.data(), kHugePage);
   const std::size_t size = (memory.data() + memory.size() - start) / kHugePage * kHugePage;
   if (size > 0) ::madvise(start, size, MADV_HUGEPAGE);
+}
+
+bool populate(std::span<const std::byte> mapped) {
+  const std::size_t skipped = reinterpret_cast<std::uintptr_t>(mapped.data()) % getpagesize();
+  return ::madvise(const_cast<std::byte*>(mapped.data()) - skipped, skipped + mapped.size(),
+                   MADV_POPULATE_READ) == 0;
 }
 
 std::span<std::byte> Buffer::get(std::size_t size) {

@@ -27,6 +27,9 @@ class Buffer {
 /// on it are gone. Throws kLimit if there is no memory.
 std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> sizes);
 
+/// Faults in part of a file's mapping. False if that fails, where touching it might raise SIGBUS.
+bool populate(std::span<const std::byte> mapped);
+
 /// Asks for huge pages under memory that has not been touched yet.
 void prefer_huge_pages(std::span<std::byte> memory);
 
