@@ -43,6 +43,8 @@ namespace torch {
 std::optional<Tensor> view(nb::handle object, Keeper& keeper);
 /// A torch tensor for a dense tensor in CPU memory. Throws Refusal.
 nb::object array_of(const Tensor& tensor);
+/// A new torch tensor of that dtype and shape on a torch.device, not initialised. Throws Refusal.
+nb::object empty_like(const Tensor& tensor, nb::handle device);
 
 }  // namespace torch
 

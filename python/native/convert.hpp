@@ -30,6 +30,10 @@ struct Destination {
 };
 Destination to_destination(nb::handle object, std::string_view file = {}, const Limits& limits = {});
 
+namespace cuda {
+class Arrays;
+}
+
 /// What tensors become.
 struct Target {
   /// kNone: the kind that each was saved from.
@@ -40,6 +44,8 @@ struct Target {
   nb::object wrap_lazy = nb::none();
   /// Starts each message, unless it is empty.
   std::string file{};
+  /// The torch tensors that were read into, if any.
+  const cuda::Arrays* on_device = nullptr;
 };
 
 /// The object for `value`. Tied tensors become one array.

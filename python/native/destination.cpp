@@ -1,6 +1,7 @@
 #include "destination.hpp"
 
 #include "arrays.hpp"
+#include "cuda.hpp"
 #include "errors.hpp"
 
 namespace keg::python {
@@ -17,11 +18,13 @@ nb::object numpy_array(const Tensor& tensor, bool may_copy) {
 
 }  // namespace
 
-nb::object load_arrays(const Input& input, const ReadOptions& options, const Target& target) {
+nb::object load_arrays(const Input& input, ReadOptions options, Target target) {
+  const cuda::Arrays on_device(options, target);
   return to_python(without_gil([&] { return load(input, options); }), target);
 }
 
-nb::object read_arrays(Value tree, const ReadOptions& options, const Target& target) {
+nb::object read_arrays(Value tree, ReadOptions options, Target target) {
+  const cuda::Arrays on_device(options, target);
   return to_python(without_gil([&] { return read(std::move(tree), options); }), target);
 }
 
@@ -32,6 +35,12 @@ Framework framework_for(const Tensor& tensor, const Target& target) {
 }
 
 nb::object make_array(const Tensor& tensor, Framework framework, const Target& target) {
+  if (tensor.device().type != Device::kCpu) {
+    const bool may_be_made = framework == Framework::kTorch && target.on_device != nullptr;
+    if (nb::object array = may_be_made ? target.on_device->find(tensor) : nb::object()) return array;
+    // A NumPy array or scalar, which was tied to a torch tensor or taken for one.
+    return make_array(cuda::to_host(tensor), framework, target);
+  }
   // Arrays are always dense and writable, since torch has no read-only tensors.
   if (!tensor.is_dense() || (!tensor.is_writable() && tensor.byte_size() != 0)) {
     return make_array(without_gil([&] { return tensor.clone(); }), framework, target);

@@ -3,12 +3,13 @@
 #include "convert.hpp"
 #include "tensorkeg/archive.hpp"
 
-// Where loaded tensors get their memory. The library allocates it, and arrays then share it.
+// Where loaded tensors get their memory. The library allocates it, and arrays then share it, except
+// on a CUDA device.
 namespace keg::python {
 
 /// Reads all of an input, or the lazy tensors of a tree, into new arrays. The GIL is released meanwhile.
-nb::object load_arrays(const Input& input, const ReadOptions& options, const Target& target);
-nb::object read_arrays(Value tree, const ReadOptions& options, const Target& target);
+nb::object load_arrays(const Input& input, ReadOptions options, Target target);
+nb::object read_arrays(Value tree, ReadOptions options, Target target);
 
 /// The framework whose array `tensor` becomes. Never kNone.
 Framework framework_for(const Tensor& tensor, const Target& target);

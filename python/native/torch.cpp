@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "arrays.hpp"
+#include "cuda.hpp"
 #include "errors.hpp"
 
 // torch is reached through its Python interface alone, so one build works with each of its releases.
@@ -95,7 +96,10 @@ std::optional<Tensor> view_plain(const Torch& torch, nb::handle object, Keeper& 
   const nb::object torch_dtype = get(object, torch.dtype);
   const auto row =
       std::ranges::find_if(torch.rows, [&](const Row& known) { return known.torch_dtype.is(torch_dtype); });
-  if (row == torch.rows.end() || !is_true(get(object, torch.is_cpu))) return {};
+  if (row == torch.rows.end()) return {};
+  const bool is_cpu = is_true(get(object, torch.is_cpu));
+  const auto place = is_cpu ? std::nullopt : cuda::place_of(get(object, torch.device));
+  if (!is_cpu && !place) return {};
   const DType dtype = row->dtype;
   if (is_true(call(object, torch.is_neg))) return {};
   if (dtype.family() == DType::Family::kComplex && is_true(call(object, torch.is_conj))) return {};
@@ -103,7 +107,7 @@ std::optional<Tensor> view_plain(const Torch& torch, nb::handle object, Keeper& 
   // The storage is what is kept, since assigning to `.data` gives a tensor another one.
   const nb::object storage = call(object, torch.untyped_storage);
   Shape shape = to_shape(get(object, torch.shape));
-  MemoryLayout layout;
+  MemoryLayout layout{.device = place ? place->device : Device()};
   if (!is_true(call(object, torch.is_contiguous))) layout.strides = to_shape(call(object, torch.stride));
   expect_within(torch, object, storage, shape, layout.strides, dtype.block_bytes());
   if (dtype.block_elements() > 1) {
@@ -111,11 +115,25 @@ std::optional<Tensor> view_plain(const Torch& torch, nb::handle object, Keeper& 
     if (shape.empty() || !layout.strides.empty()) return {};
     shape.back() *= dtype.block_elements();
   }
-  return Tensor::share(keeper.keep(storage), address(call(object, torch.data_ptr)), dtype, std::move(shape),
-                       std::move(layout))
-      .with_attributes({.framework = Framework::kTorch,
-                        .requires_grad = is_true(get(object, torch.requires_grad)),
-                        .dtype_spelling = row->spelling});
+  Tensor tensor = Tensor::share(keeper.keep(storage), address(call(object, torch.data_ptr)), dtype,
+                                std::move(shape), std::move(layout))
+                      .with_attributes({.framework = Framework::kTorch,
+                                        .requires_grad = is_true(get(object, torch.requires_grad)),
+                                        .dtype_spelling = row->spelling});
+  if (place) tensor = tensor.with_stream(place->stream);
+  return tensor;
+}
+
+nb::handle torch_dtype(const Tensor& tensor) {
+  const std::vector<Row>& rows = imported().rows;
+  const auto row = std::ranges::find_if(rows, [&](const Row& known) {
+    return known.dtype == tensor.dtype() &&
+           (known.spelling.empty() || known.spelling == tensor.attributes().dtype_spelling);
+  });
+  if (row == rows.end()) {
+    throw Refusal{"torch has no dtype for " + tensor.dtype().name() + ": pass framework=\"numpy\""};
+  }
+  return row->torch_dtype;
 }
 
 nb::object torch_shape(const Tensor& tensor) {
@@ -147,24 +165,26 @@ std::optional<Tensor> view(nb::handle object, Keeper& keeper) {
   }
 }
 
-nb::object array_of(const Tensor& tensor) {
+nb::object empty_like(const Tensor& tensor, nb::handle device) {
   const Torch& torch = imported();
-  const auto row = std::ranges::find_if(torch.rows, [&](const Row& known) {
-    return known.dtype == tensor.dtype() &&
-           (known.spelling.empty() || known.spelling == tensor.attributes().dtype_spelling);
-  });
-  if (row == torch.rows.end()) {
-    throw Refusal{"torch has no dtype for " + tensor.dtype().name() + ": pass framework=\"numpy\""};
-  }
+  const nb::handle dtype = torch_dtype(tensor);
   const nb::object shape = torch_shape(tensor);
-  if (tensor.byte_size() > kLargestCopied) return (*adopt)(numpy::bytes_of(tensor), row->torch_dtype, shape);
-
-  const std::array arguments{shape.ptr(), row->torch_dtype.ptr(), torch.cpu.ptr()};
+  const std::array arguments{shape.ptr(), dtype.ptr(), device.ptr()};
   nb::object array =
       checked(PyObject_Vectorcall(torch.empty.ptr(), arguments.data(), 1, torch.empty_keywords.ptr()));
   if (!array.type().is(torch.tensor_class)) {
     throw Refusal{"a torch mode is active that makes tensors with no memory"};
   }
+  return array;
+}
+
+nb::object array_of(const Tensor& tensor) {
+  const Torch& torch = imported();
+  if (tensor.byte_size() > kLargestCopied) {
+    const nb::handle dtype = torch_dtype(tensor);
+    return (*adopt)(numpy::bytes_of(tensor), dtype, torch_shape(tensor));
+  }
+  nb::object array = empty_like(tensor, torch.cpu);
   std::copy_n(tensor.data(), tensor.byte_size(), address(call(array, torch.data_ptr)));
   return array;
 }

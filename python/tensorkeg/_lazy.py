@@ -61,6 +61,11 @@ class LazyTensor:
         """The text that some formats keep with each tensor."""
         return self._tensor.metadata
 
+    @property
+    def saved_on(self) -> str:
+        """Where it was when it was saved, such as "cuda:0". It is "cpu" if the format does not say."""
+        return self._tensor.saved_on
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a tensor with no dimensions has no length")

@@ -20,3 +20,10 @@ set_tests_properties(device_mock_cuda PROPERTIES ENVIRONMENT_MODIFICATION
 
 add_test(NAME device_gpu COMMAND device_test --gtest_filter=-NoGpu.*)
 set_tests_properties(device_gpu PROPERTIES ENVIRONMENT KEG_TEST_DEVICE=gpu SKIP_REGULAR_EXPRESSION "no GPU: ")
+
+if(TENSORKEG_PYTHON)
+  add_library(mock_runtime MODULE mock/runtime.cpp)
+  target_compile_options(mock_runtime PRIVATE ${cuda_options})
+  target_link_libraries(mock_runtime PRIVATE mock_cuda)
+  set_target_properties(mock_runtime PROPERTIES LIBRARY_OUTPUT_DIRECTORY mock)
+endif()

@@ -206,6 +206,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+// torch asks this with an ordinal in place of a handle, as real drivers allow.
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* is_active) {
+  const Call call;
+  *flags = 0;
+  *is_active = state.contexts.at(device % 100).is_retained ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
   const Call call;
   require(context != nullptr && context->is_retained, "a context must be retained before it is used");

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "arrays.hpp"
+#include "convert.hpp"
+#include "tensorkeg/options.hpp"
+
+// torch's CUDA tensors. Their memory is always torch's, and the library copies on torch's current stream.
+namespace keg::python::cuda {
+
+struct Place {
+  Device device;
+  void* stream;
+};
+
+/// For a torch.device. Empty unless the library can reach its memory, and then torch has to do the copying.
+std::optional<Place> place_of(nb::handle device);
+
+/// The torch tensors that one call reads into.
+class Arrays {
+ public:
+  /// Makes `options` take from torch the memory of each tensor that `target` wants on a CUDA device, and lets
+  /// `target` find those tensors. Neither may be used after this is gone.
+  Arrays(ReadOptions& options, Target& target);
+  Arrays(const Arrays&) = delete;
+  Arrays& operator=(const Arrays&) = delete;
+
+  /// The torch tensor that was made for `tensor`, or null.
+  [[nodiscard]] nb::object find(const Tensor& tensor) const;
+
+ private:
+  std::optional<Tensor> allocate(const Tensor& wanted);
+
+  const Target& target_;
+  nb::object device_;  // null until a torch tensor is wanted, since the option may be meant for JAX
+  bool is_reachable_ = false;
+  Keeper keeper_;
+  std::unordered_map<const std::byte*, nb::object> made_;
+};
+
+/// A dense copy in CPU memory of a tensor on a device.
+Tensor to_host(const Tensor& tensor);
+
+}  // namespace keg::python::cuda
