@@ -1,37 +1,53 @@
 #include "support/golden.hpp"
 
-#include <rapidjson/document.h>
-
 #include "core/text.hpp"
+#include "formats/json.hpp"
 
 namespace keg::test {
 namespace {
 
-Value tree_of(const rapidjson::Value& json) {
-  if (json.IsObject()) {
-    Map map;
-    for (const auto& [key, value] : json.GetObject()) map.insert(key.GetString(), tree_of(value));
-    return map;
+using formats::JsonEvent;
+
+Value value_of(const JsonEvent& event) {
+  const std::string text(event.text);
+  switch (event.kind) {
+    case JsonEvent::kObject:
+      return Map();
+    case JsonEvent::kArray:
+      return List();
+    case JsonEvent::kString:
+      return text;
+    case JsonEvent::kBool:
+      return text == "true";
+    case JsonEvent::kNumber:
+      if (text.find_first_of(".eE") != std::string::npos) return std::stod(text);
+      return text.starts_with('-') ? Value(std::stoll(text)) : Value(std::stoull(text));
+    default:
+      return {};
   }
-  if (json.IsArray()) {
-    List list;
-    for (const auto& item : json.GetArray()) list.push_back(tree_of(item));
-    return list;
-  }
-  if (json.IsString()) return std::string(json.GetString(), json.GetStringLength());
-  if (json.IsBool()) return json.GetBool();
-  if (json.IsInt64()) return json.GetInt64();
-  if (json.IsUint64()) return json.GetUint64();
-  return json.IsNumber() ? Value(json.GetDouble()) : Value();
 }
 
 }  // namespace
 
 List manifest_files(const std::string& folder) {
-  const Bytes text = read_file(golden(folder + "/manifest.json"));
-  rapidjson::Document json;
-  json.Parse(as_text(text).data(), text.size());
-  return tree_of(json).at("files").as_list();
+  Bytes text = read_file(golden(folder + "/manifest.json"));
+  Value root = List();
+  std::vector<Value*> parents{&root};
+  std::string key;
+  const auto reader = io::memory_reader(folder, {text.data()}, text.size());
+  formats::parse_json(
+      as_text(text), *reader, "the manifest", Limits{}.max_depth, [&](const JsonEvent& event) {
+        if (event.kind == JsonEvent::kKey) {
+          key = event.text;
+        } else if (event.kind != JsonEvent::kEnd) {
+          parents.resize(event.depth + 1);
+          Value& parent = *parents.back();
+          Value& child = parent.kind() == Value::Kind::kMap ? parent[key] : parent.as_list().emplace_back();
+          child = value_of(event);
+          parents.push_back(&child);
+        }
+      });
+  return root.at({0, "files"}).as_list();
 }
 
 Tensor listed_tensor(const Value& entry) {

@@ -139,7 +139,7 @@ inline bool is_valid_utf8(std::string_view text) noexcept {
     if ((all & 0x8080808080808080) == 0) return true;
   }
   for (char32_t c = 0; !text.empty(); text.remove_prefix(utf8_size(c))) {
-    if (utf8_size_from(text[0]) > text.size() || !from_utf8(text.data(), c)) return false;
+    if (utf8_size_from(text[0]) > text.size() || !from_utf8(&text.front(), c)) return false;
   }
   return true;
 }

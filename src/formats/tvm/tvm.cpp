@@ -14,7 +14,7 @@ constexpr std::uint64_t kParamsMagic = 0xF7E58D4F05049CB7;
 
 template <std::uint64_t kMagic>
 bool starts_with(const io::Reader& /*reader*/, std::string_view head) {
-  return head.size() >= sizeof kMagic && load_number<std::uint64_t>(head.data()) == kMagic;
+  return head.size() >= sizeof(std::uint64_t) && load_number<std::uint64_t>(head.data()) == kMagic;
 }
 
 Tensor read_tensor(TypedReader& in, const std::string& name) {
