@@ -1,7 +1,8 @@
 """Loading and saving .pt and .npz files, beside torch and NumPy.
 
 Files are in the page cache, and nobody syncs. Each load ends with every value in new memory. tensorkeg and
-NumPy check every CRC; torch checks none. Each figure is the median of runs that alternate between the two.
+NumPy check every CRC; torch checks none. Each figure is the median of consecutive runs, after one that is
+not counted: a virtual machine's host may take back memory that has been free for a second or two.
 """
 
 import argparse
@@ -37,8 +38,9 @@ def seconds(work: Work, before: Work) -> float:
 
 
 def compare(name: str, peer: Work, ours: Work, before: Work, runs: int, target: int | None = None) -> None:
-    times = [(seconds(peer, before), seconds(ours, before)) for _ in range(runs)]
-    theirs, mine = (statistics.median(column) for column in zip(*times, strict=True))
+    theirs, mine = (
+        statistics.median([seconds(work, before) for _ in range(runs + 1)][1:]) for work in (peer, ours)
+    )
     verdict = f"   target {target} x {'met' if theirs / mine >= target else 'MISSED'}" if target else ""
     print(f"{name:<36}{theirs * 1e3:9.0f} ms{mine * 1e3:9.0f} ms{theirs / mine:8.1f} x{verdict}", flush=True)
 

@@ -292,7 +292,7 @@ def test_a_whole_module_is_records_around_its_weights(is_zip):
         assert_same(layer.value["_parameters"]["weight"], model[i].weight)
 
 
-def test_sparse_and_quantised_tensors_are_records_that_convert_back():
+def test_sparse_and_quantised_tensors_load_and_convert_back():
     dense = torch.eye(4)
     tensors = [
         dense.to_sparse(),
@@ -301,11 +301,10 @@ def test_sparse_and_quantised_tensors_are_records_that_convert_back():
         torch.quantize_per_tensor(dense, 0.5, 1, torch.quint8),
         torch.quantize_per_channel(dense, torch.full((4,), 0.25), torch.arange(4), 1, torch.qint8),
     ]
-    records = tensorkeg.loads(saved(tensors))
-    assert records[1].type == "torch.sparse_csr"
-    assert_same(records[1].value["col_indices"], tensors[1].col_indices())
-    assert_same(records[3].value["values"], tensors[3].int_repr())
-    back = torch.load(io.BytesIO(tensorkeg.dumps(records, format="torch")), weights_only=True)
+    loaded = tensorkeg.loads(saved(tensors))
+    assert_same(loaded[1].col_indices(), tensors[1].col_indices())
+    assert_same(loaded[3].value["values"], tensors[3].int_repr())
+    back = torch.load(converted(saved(tensors), format="torch"), weights_only=True)
     for found, expected in zip(back, tensors, strict=True):
         assert (found.layout, found.dtype) == (expected.layout, expected.dtype)
         assert torch.equal(found.dequantize() if found.is_quantized else found.to_dense(), dense)
