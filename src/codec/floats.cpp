@@ -91,8 +91,7 @@ class BlockEncoder {
     if (mode == kMasked && kept * kSparseRatio <= count) return encode_sparse(values, base, count);
 
     if (base != nullptr) kernels_.split(values, base, count, layout_, planes_);
-    // With one plane, its first tier does all that a mask would.
-    if (layout_.width == 1 || (count - kept) * kMaskRatio < count) {
+    if ((count - kept) * kMaskRatio < count) {
       put(out_, kDense, 1);
       return put_planes(count, values + count * layout_.width);
     }
@@ -129,7 +128,7 @@ class BlockEncoder {
       negative += any == 0 ? planes_[sign][sample[i]] >> 7 : 0;
     }
     if (zeros * kMaskRatio < sample.size()) return kDense;
-    return negative * 8 > zeros && layout_.width > 1 ? kSigned : kMasked;
+    return negative * 8 > zeros ? kSigned : kMasked;
   }
 
   void encode_sparse(const Byte* values, const Byte* base, std::size_t count) {

@@ -66,6 +66,8 @@ TEST(Chunk, AutoPicksACodecThatSuitsTheData) {
       {"zeros", DType::kF32, [](auto) { return 0; }, Id::kFloat, 0.02},
       {"ones", DType::kF32, [](auto) { return 0x3f800000; }, Id::kFloat, 0.02},
       {"half zeros", DType::kBF16, [&](auto) { return r.below(2) * weight(r, kBf16); }, Id::kFloat, 40},
+      {"half-zero e4m3", DType::kF8E4M3FN, [&](auto) { return r.below(2) * weight(r, {1, 3}); }, Id::kFloat,
+       55},
       {"pruned to +-0", DType::kBF16, [&](auto) { return weight(r, kBf16) & (r.below(2) ? 0x8000 : 0xffff); },
        Id::kFloat, 43.5},
       {"99 % zeros", DType::kF32, [&](auto) { return r.below(100) ? 0 : weight(r, kF32); }, Id::kFloat, 1.3},

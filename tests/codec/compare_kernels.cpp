@@ -17,7 +17,7 @@ using codec::Kernels;
 using codec::Layout;
 
 // Of all that the encoder writes below. It changes when the encoder's choices do, but never with the CPU.
-constexpr std::uint64_t kDigest = 0x6438f1cd11e499b0;
+constexpr std::uint64_t kDigest = 0x923b55527cc566ed;
 
 enum class Kind { kWeights, kRandom, kConstant, kOutliers, kWide, kHalfZero, kPruned, kSparse, kCount };
 
