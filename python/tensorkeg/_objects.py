@@ -139,19 +139,16 @@ def _parameter(value: Any, attributes: dict[str, Any] | None) -> Any:
     return _with_attributes(sys.modules["torch"].nn.Parameter(value, value.requires_grad), attributes)
 
 
+def _tensor(value: Any, attributes: dict[str, Any] | None) -> Any:
+    # Another tensor on the same memory, so that its attributes are its own.
+    return _with_attributes(_arrays.with_requires_grad(value, value.requires_grad), attributes)
+
+
 def _jax_key(data: Any, impl: str) -> Any:
     jax = sys.modules["jax"]
     if not isinstance(data, jax.Array):
         raise ValueError
     return jax.random.wrap_key_data(data, impl=impl)
-
-
-def _alias(value: Any) -> Any:
-    """Another torch tensor on the same memory, so that its attributes are its own."""
-    torch = sys.modules.get("torch")
-    if torch is None or type(value) is not torch.Tensor:
-        raise ValueError
-    return value.detach().requires_grad_(value.requires_grad)
 
 
 _NONE = type(None)
@@ -178,18 +175,12 @@ _BUILDERS: dict[str, tuple[type, type | tuple[type, ...], Callable[[Any, Any], o
     "argparse.Namespace": (dict, _NONE, lambda items, _: _with_attributes(argparse.Namespace(), items)),
     "pathlib.PosixPath": (tuple, _NONE, lambda parts, _: pathlib.Path(*parts)),
     "numpy.dtype": (str, _NONE, _numpy_dtype),
-    "torch.nn.Parameter": (
-        object,
-        dict,
-        lambda data, extra: _with_attributes(_parameter(_alias(data)), extra),
-    ),
-    "torch.Tensor": (object, dict, lambda data, extra: _with_attributes(_alias(data), extra)),
     "torch.Size": (tuple, _NONE, lambda sizes, _: _arrays.import_torch().Size(sizes)),
     "torch.dtype": (str, _NONE, _torch_dtype),
     "torch.device": (str, _NONE, lambda name, _: _arrays.import_torch().device(name)),
     **{layout: (dict, _NONE, functools.partial(_sparse, layout)) for layout in _arrays.SPARSE_PARTS},
     "torch.nn.Parameter": (object, (dict, _NONE), _parameter),
-    "torch.Tensor": (object, (dict, _NONE), _with_attributes),
+    "torch.Tensor": (object, (dict, _NONE), _tensor),
     "jax.random.key": (object, str, _jax_key),
 }
 
