@@ -2,6 +2,8 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "support.hpp"
 #include "tensorkeg/limits.hpp"
@@ -24,6 +26,8 @@ Value to_value(nb::handle object, std::string_view file = {}, const Limits& limi
 struct Destination {
   Value tree;
   nb::list write_backs;
+  /// The tensors of `tree` that are on a device, and the arrays that they view.
+  std::vector<std::pair<Tensor, nb::object>> on_device;
 
   /// Moves what was written to the copies into their arrays.
   void finish() const;

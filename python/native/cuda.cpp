@@ -31,8 +31,8 @@ std::optional<Place> place_of(nb::handle device) {
 }
 
 Arrays::Arrays(ReadOptions& options, Target& target) : target_(target) {
-  if (target.device.is_none()) return;
   target.on_device = this;
+  if (target.device.is_none()) return;
   options.allocate = [this](const Tensor& wanted) {
     const nb::gil_scoped_acquire gil;
     return allocate(wanted);
@@ -49,7 +49,7 @@ std::optional<Tensor> Arrays::allocate(const Tensor& wanted) {
     if (!is_reachable_ || wanted.byte_size() == 0) return {};
     nb::object array = torch::empty_like(wanted, device_);
     std::optional<Tensor> memory = torch::view(array, keeper_);
-    if (memory) made_.emplace(memory->data(), std::move(array));
+    if (memory) made_.emplace(*memory, std::move(array));
     return memory;
   } catch (const Refusal&) {
     // The conversion refuses it again later, when the tensor's path is known.
@@ -57,9 +57,14 @@ std::optional<Tensor> Arrays::allocate(const Tensor& wanted) {
   }
 }
 
-nb::object Arrays::find(const Tensor& tensor) const {
-  const auto found = made_.find(tensor.data());
-  return found != made_.end() ? found->second : nb::object();
+void Arrays::add(const Destination& destination) {
+  given_.insert(destination.on_device.begin(), destination.on_device.end());
+}
+
+nb::object Arrays::find(const Tensor& tensor, Framework framework) const {
+  if (const auto given = given_.find(tensor); given != given_.end()) return given->second.attr("detach")();
+  const auto made = made_.find(tensor);
+  return made != made_.end() && framework == Framework::kTorch ? made->second : nb::object();
 }
 
 Tensor to_host(const Tensor& tensor) {

@@ -27,8 +27,12 @@ class Arrays {
   Arrays(const Arrays&) = delete;
   Arrays& operator=(const Arrays&) = delete;
 
-  /// The torch tensor that was made for `tensor`, or null.
-  [[nodiscard]] nb::object find(const Tensor& tensor) const;
+  /// Adds the caller's own tensors, for a result in which they stand.
+  void add(const Destination& destination);
+
+  /// The torch tensor for `tensor`. Null if there is none, or if `framework` wants another kind of array and
+  /// the caller did not give this one.
+  [[nodiscard]] nb::object find(const Tensor& tensor, Framework framework) const;
 
  private:
   std::optional<Tensor> allocate(const Tensor& wanted);
@@ -37,7 +41,8 @@ class Arrays {
   nb::object device_;  // null until a torch tensor is wanted, since the option may be meant for JAX
   bool is_reachable_ = false;
   Keeper keeper_;
-  std::unordered_map<const std::byte*, nb::object> made_;
+  std::unordered_map<Tensor, nb::object, Tied, Tied> made_;
+  std::unordered_map<Tensor, nb::object, Tied, Tied> given_;
 };
 
 /// A dense copy in CPU memory of a tensor on a device.

@@ -36,8 +36,8 @@ Framework framework_for(const Tensor& tensor, const Target& target) {
 
 nb::object make_array(const Tensor& tensor, Framework framework, const Target& target) {
   if (tensor.device().type != Device::kCpu) {
-    const bool may_be_made = framework == Framework::kTorch && target.on_device != nullptr;
-    if (nb::object array = may_be_made ? target.on_device->find(tensor) : nb::object()) return array;
+    const cuda::Arrays* arrays = target.on_device;
+    if (nb::object array = arrays != nullptr ? arrays->find(tensor, framework) : nb::object()) return array;
     // A NumPy array or scalar, which was tied to a torch tensor or taken for one.
     return make_array(cuda::to_host(tensor), framework, target);
   }

@@ -33,8 +33,8 @@ Value to_integer(nb::handle object) {
 // Subclasses of the built-in types are left to `reduce`, since they would come back as something else.
 class Converter {
  public:
-  /// `write_backs` is None, or the list of a Destination.
-  Converter(const Limits& limits, nb::handle write_backs) : limits_(limits), write_backs_(write_backs) {}
+  /// `destination` is null, unless the arrays are to be filled.
+  Converter(const Limits& limits, Destination* destination) : limits_(limits), destination_(destination) {}
 
   Value convert(nb::handle object, std::uint32_t depth) {
     if (depth > std::min(limits_.max_depth, kDeepest)) {
@@ -61,7 +61,12 @@ class Converter {
     if (const std::optional<Tensor> tensor = numpy::view(object, keeper_)) {
       return tensor->with_attributes({.framework = Framework::kNumpy});
     }
-    if (std::optional<Tensor> tensor = torch::view(object, keeper_)) return std::move(*tensor);
+    if (std::optional<Tensor> tensor = torch::view(object, keeper_)) {
+      if (destination_ != nullptr && tensor->device().type != Device::kCpu) {
+        destination_->on_device.emplace_back(*tensor, nb::borrow(object));
+      }
+      return std::move(*tensor);
+    }
     if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
     if (nb::isinstance<Archive>(object)) {
       const auto archive = nb::cast<Archive>(object);
@@ -120,7 +125,8 @@ class Converter {
   Value convert_other(nb::handle object, std::uint32_t depth) {
     if (const auto seen = reduced_.find(object.ptr()); seen != reduced_.end()) return seen->second;
     --entries_;
-    Value value = convert(call_helper(reduce, object, write_backs_), depth);
+    const nb::handle write_backs = destination_ != nullptr ? destination_->write_backs.ptr() : Py_None;
+    Value value = convert(call_helper(reduce, object, write_backs), depth);
     if ((value.kind() == Value::Kind::kRecord ? value.as_record().value : value).is_tensor()) {
       keeper_.keep(object);
       reduced_.emplace(object.ptr(), value);
@@ -129,7 +135,7 @@ class Converter {
   }
 
   const Limits& limits_;
-  nb::handle write_backs_;
+  Destination* destination_;
   Keeper keeper_;
   std::unordered_map<PyObject*, Value> reduced_;
   std::uint64_t entries_ = 0;
@@ -139,7 +145,7 @@ class Converter {
 
 Value to_value(nb::handle object, std::string_view file, const Limits& limits) {
   try {
-    return Converter(limits, Py_None).convert(object, 0);
+    return Converter(limits, nullptr).convert(object, 0);
   } catch (const Refusal& refusal) {
     refusal.raise(file, "save");
   }
@@ -148,7 +154,7 @@ Value to_value(nb::handle object, std::string_view file, const Limits& limits) {
 Destination to_destination(nb::handle object, std::string_view file, const Limits& limits) {
   try {
     Destination destination;
-    destination.tree = Converter(limits, destination.write_backs).convert(object, 0);
+    destination.tree = Converter(limits, &destination).convert(object, 0);
     return destination;
   } catch (const Refusal& refusal) {
     refusal.raise(file, "load into");

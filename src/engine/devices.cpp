@@ -100,28 +100,39 @@ Tensor with_attributes_of(const Tensor& original, const Tensor& memory) {
 
 }  // namespace
 
-void place(std::span<Tensor* const> tensors, const ReadOptions& options, Control& control) {
+std::vector<std::optional<Tensor>> choose_memory(std::span<Tensor* const> tensors,
+                                                 const ReadOptions& options) {
   const bool on_device = options.device.type != Device::kCpu;
-  if (!on_device && !options.allocate) return;
   if (on_device) naming_file(tensors, [&] { device::driver_for(options.device).expect(options.device); });
-
-  const std::vector<std::size_t> first = first_tied(tensors);
-  std::vector<std::optional<Tensor>> placed(tensors.size());
+  std::vector<std::optional<Tensor>> chosen(tensors.size());
   std::vector<Tensor*> ours;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (first[i] != i || device::is_on_device(*tensors[i])) continue;
-    placed[i] = ask_caller(*tensors[i], options.allocate);
-    if (!placed[i] && on_device) ours.push_back(&placed[i].emplace(*tensors[i]));
+    if (device::is_on_device(*tensors[i])) continue;
+    chosen[i] = ask_caller(*tensors[i], options.allocate);
+    if (!chosen[i] && on_device) ours.push_back(&chosen[i].emplace(*tensors[i]));
   }
   if (on_device) naming_file(tensors, [&] { allocate_on(options.device, ours); });
+  return chosen;
+}
+
+void place(std::span<Tensor* const> tensors, const ReadOptions& options, Control& control) {
+  if (options.device.type == Device::kCpu && !options.allocate) return;
+  const std::vector<std::size_t> first = first_tied(tensors);
+  std::vector<Tensor*> distinct;
+  std::vector<std::size_t> numbers(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    numbers[i] = first[i] == i ? distinct.size() : numbers[first[i]];
+    if (first[i] == i) distinct.push_back(tensors[i]);
+  }
+  const std::vector<std::optional<Tensor>> chosen = choose_memory(distinct, options);
 
   std::vector<Copy> copies;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (placed[i] && placed[i]->byte_size() != 0) copies.push_back({*tensors[i], *placed[i]});
+  for (std::size_t i = 0; i < distinct.size(); ++i) {
+    if (chosen[i] && chosen[i]->byte_size() != 0) copies.push_back({*distinct[i], *chosen[i]});
   }
   copy(copies, options.verify, control);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (placed[first[i]]) *tensors[i] = with_attributes_of(*tensors[i], *placed[first[i]]);
+    if (chosen[numbers[i]]) *tensors[i] = with_attributes_of(*tensors[i], *chosen[numbers[i]]);
   }
 }
 

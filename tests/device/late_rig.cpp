@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <functional>
 #include <ranges>
+#include <utility>
 
 #include "core/text.hpp"
 #include "device/far_memory.hpp"
@@ -127,7 +129,8 @@ class LateRig final : public Rig, public device::Driver {
     return queue.stream != nullptr ? *static_cast<Stream*>(queue.stream) : streams_[queue.device.index];
   }
   void count_call(Device device) {
-    if (calls_left_ >= 0 && calls_left_-- == 0) fail(Code::kIo, "{}: the device failed", to_string(device));
+    if (std::exchange(calls_left_, std::max(calls_left_ - 1, -1)) == 0)
+      fail(Code::kIo, "{}: the device failed", to_string(device));
   }
 
   std::mutex mutex_;

@@ -201,7 +201,7 @@ TEST_F(Staging, CopiesViewsAndLeavesTheirGapsAlone) {
 }
 
 TEST_F(Staging, CopiesRandomViews) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(1);
   const auto below = [&](std::int64_t limit) { return static_cast<std::int64_t>(random() % limit); };
   const Tensor host = random_tensor(DType::kU16, {20'000});
   const Tensor memory = to_device(host);

@@ -8,8 +8,10 @@
 // cuda.h defines many names as macros for versioned symbols, such as cuMemAlloc_v2. Expanding the name first
 // gives the symbol that goes with the declaration.
 #define KEG_CUDA_SYMBOL(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declaration's name
 #define KEG_CUDA_FUNCTION(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(find(KEG_CUDA_SYMBOL(name)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace keg::device::cuda {
 

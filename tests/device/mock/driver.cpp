@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <deque>
@@ -70,7 +71,9 @@ struct Call {
     require(!context_stack.empty(), "this call needs a current context");
     return context_stack.back();
   }
-  [[nodiscard]] static bool fails() { return state.calls_left >= 0 && state.calls_left-- == 0; }
+  [[nodiscard]] static bool fails() {
+    return std::exchange(state.calls_left, std::max(state.calls_left - 1, -1)) == 0;
+  }
 
   [[nodiscard]] static CUstream stream(CUstream handle) {
     if (handle == nullptr || handle == CU_STREAM_LEGACY) return &state.streams[context()->device];
@@ -265,7 +268,6 @@ CUresult cuMemFreeHost(void* memory) {
   return CUDA_SUCCESS;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): as cuda.h declares it
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
                                 CUdeviceptr address) {
   const Call call;
