@@ -44,7 +44,7 @@ inline std::uint64_t weight(Random& random, FloatFormat format) {
 
 /// `count` values of `width` bytes, each the low bytes of `value(i)`.
 template <class Make>
-std::vector<std::byte> values(std::size_t count, int width, Make value) {
+std::vector<std::byte> values(std::size_t count, int width, const Make& value) {
   std::vector<std::byte> bytes(count * width);
   for (std::size_t i = 0; i < count; ++i) {
     const std::uint64_t bits = value(i);
