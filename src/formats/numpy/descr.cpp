@@ -99,7 +99,8 @@ std::optional<std::uint64_t> size_of(const Value& descr) {
       if (field.kind() != Kind::kTuple || field.as_list().empty() || !is_field_name(field.as_list()[0]))
         return {};
       const auto part = size_of_array(std::span(field.as_list()).subspan(1));
-      if (!part || (*size += *part) > kLargest) return {};
+      if (!part || *size + *part > kLargest) return {};
+      *size += *part;
     }
   }
   return size <= kLargest ? size : std::nullopt;

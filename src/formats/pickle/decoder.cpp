@@ -218,7 +218,8 @@ Bytes Decoder::bytes(Item item) {
   for (std::size_t i = 0; i < text.size(); ++i) {
     unsigned code = static_cast<unsigned char>(text[i]);
     if (code >= 0x80) {
-      if ((code & 0xfe) != 0xc2 || ++i == text.size()) fail(Code::kCorrupt, "its bytes are not Latin-1 text");
+      ++i;
+      if ((code & 0xfe) != 0xc2 || i == text.size()) fail(Code::kCorrupt, "its bytes are not Latin-1 text");
       code = (code << 6) | (text[i] & 0x3f);
     }
     bytes[size++] = static_cast<std::byte>(code);

@@ -85,7 +85,7 @@ class Graph {
   Graph(const io::Reader& reader, io::Cursor& cursor, const Limits& limits);
   /// Reads a pickle that was taken from the file called `name`.
   static Graph of_bytes(const std::string& name, std::span<const std::byte> bytes, const Limits& limits);
-  Graph(Graph&&) = default;
+  Graph(Graph&&) noexcept = default;
 
   [[nodiscard]] Item root() const { return root_; }
   [[nodiscard]] const std::vector<Item>& persistent_ids() const { return persistent_ids_; }
