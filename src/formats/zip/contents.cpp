@@ -84,7 +84,7 @@ void EntryStream::skip(std::uint64_t size) {
 
 void EntryStream::finish() {
   skip(remaining());
-  if (entry_.crc && *entry_.crc != crc_) {
+  if (entry_.crc && !codec::agree(crc_, *entry_.crc)) {
     fail(fmt::format("expected crc32 {:#010x}, found {:#010x}", *entry_.crc, crc_));
   }
 }
