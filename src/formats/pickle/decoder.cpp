@@ -1,9 +1,16 @@
 #include "formats/pickle/decoder.hpp"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 namespace keg::formats::pickle {
 namespace {
+
+// A tree that grows past either has its whole pickle measured before it goes on. Smaller ones are spared the
+// time.
+constexpr std::uint64_t kManyValues = 1 << 20;
+constexpr std::uint64_t kManyBytes = 64 << 20;
 
 // Paths are for messages, and are cut so that a long key costs no more for being above many values.
 constexpr std::size_t kLongestPath = 1024;
@@ -39,6 +46,7 @@ Value Decoder::decode(const Graph& graph, std::string name) {
   path_ = std::move(name);
   Sizes sizes;
   least_size(graph.root(), 0, sizes);
+  unmeasured_root_ = graph.root();
   Value tree = inside(graph.root());
   // Records add levels and values that were not counted on the way.
   TreeLimits(limits_, file_.name()).add_tree(tree);
@@ -81,6 +89,37 @@ Decoder::Size Decoder::least_size(Item item, std::uint64_t depth, Sizes& known) 
   return result = size;
 }
 
+// What an item would take if nothing in it were shared, with the arguments of calls. Not all of those reach
+// the tree, so only a size far past the limits is refused.
+Decoder::Size Decoder::unshared_size(Item item, std::uint64_t depth, Sizes& known) {
+  constexpr std::uint64_t kSlack = 16;
+  if (item.kind < Item::kList) return {.bytes = has_string(item) ? item.string->size() : 0};
+  if (depth / 4 > limits_.max_depth) return {};
+  const auto [place, is_new] = known.try_emplace(address(item));
+  Size& result = place->second;
+  if (!is_new) return result;
+
+  Size size;
+  const auto add = [&](std::span<const Item> items) {
+    for (const Item& part : items) {
+      const auto [values, bytes] = unshared_size(part, depth + 1, known);
+      size.values += values;
+      size.bytes += bytes;
+      if (size.values / kSlack > std::max(limits_.max_entries, kManyValues)) count_values(size.values);
+      if (size.bytes / kSlack > std::max(limits_.max_header_bytes, kManyBytes)) count_bytes(size.bytes);
+    }
+  };
+  if (item.kind < Item::kObject) {
+    add(*item.list);
+  } else {
+    const Object& object = *item.object;
+    add(std::array{object.callable, object.args, object.keywords, object.state});
+    add(object.appended);
+    add(object.pairs);
+  }
+  return result = size;
+}
+
 void Decoder::count_bytes(std::uint64_t size) {
   if (!fits(bytes_, size, limits_.max_header_bytes)) {
     file_.fail(Code::kLimit, "the pickle expands to more than {} bytes (the limit max_header_bytes)",
@@ -109,6 +148,10 @@ Value Decoder::child(std::string_view key, Item item) {
 
 Value Decoder::inside(Item item) {
   count_values(1);
+  if ((++values_ > kManyValues || bytes_ > kManyBytes) && unmeasured_root_.kind != Item::kNone) {
+    Sizes sizes;
+    unshared_size(std::exchange(unmeasured_root_, {}), 0, sizes);
+  }
   switch (item.kind) {
     case Item::kNone:
       return {};

@@ -62,6 +62,7 @@ class Decoder {
   };
   using Sizes = std::unordered_map<const void*, Size>;
   Size least_size(Item item, std::uint64_t depth, Sizes& known);
+  Size unshared_size(Item item, std::uint64_t depth, Sizes& known);
 
   std::string copy(std::string_view text);
   Value container(Item item);
@@ -71,7 +72,9 @@ class Decoder {
   Value object(const Object& object);
 
   TreeLimits tally_;
+  std::uint64_t values_ = 0;
   std::uint64_t bytes_ = 0;
+  Item unmeasured_root_{};
   std::string path_;
   /// The containers that are being decoded, with the length of each one's path.
   std::vector<std::pair<const void*, std::size_t>> enclosing_;
