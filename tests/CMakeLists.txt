@@ -28,3 +28,4 @@ add_test(NAME serial_compile
 
 add_subdirectory(codec)
 add_subdirectory(device)
+add_subdirectory(fuzz)

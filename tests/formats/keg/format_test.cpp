@@ -7,6 +7,7 @@
 #include "engine/write.hpp"
 #include "formats/keg/framing.hpp"
 #include "formats/keg/keg.hpp"
+#include "support/framed.hpp"
 
 namespace keg::test {
 namespace {
@@ -15,21 +16,7 @@ namespace native = formats::native;
 
 // A file with these bytes as its data and index, and sound checksums around them.
 Bytes file_with_index(std::string_view index_hex, std::string_view data_hex = "") {
-  const Bytes data = from_hex(data_hex);
-  const Bytes index = from_hex(index_hex);
-  Bytes table(native::page_table_bytes(index.size()));
-  const std::uint32_t crc = native::fill_page_table(index, table);
-  Bytes file;
-  const auto add = [&](std::span<const std::byte> bytes) {
-    file.insert(file.end(), bytes.begin(), bytes.end());
-  };
-  add(native::make_header(false));
-  add(native::make_link({64 + data.size() + index.size() + table.size(), true}));
-  add(data);
-  add(index);
-  add(table);
-  add(native::make_locator({32 + data.size(), index.size(), 0, crc}));
-  return file;
+  return keg_file(from_hex(index_hex), from_hex(data_hex));
 }
 
 Bytes as_message(const Value& tree) {

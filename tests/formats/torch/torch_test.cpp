@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "formats/zip/writer.hpp"
+#include "support/framed.hpp"
 #include "support/golden.hpp"
 
 namespace keg::test {
@@ -11,16 +11,6 @@ using namespace std::string_literals;
 using formats::zip::Member;
 
 const WriteOptions kTorch{.format = "torch"};
-
-Bytes zip_of(const std::vector<Member>& members, bool deflated = false) {
-  Bytes bytes;
-  const auto target = io::buffer_target(bytes);
-  const formats::OpenTarget open = [&]() -> io::Target& { return *target; };
-  deflated ? formats::zip::write_deflated(members, {}, open)
-           : formats::zip::write_stored(members, true, {}, open);
-  target->commit();
-  return bytes;
-}
 
 /// A file with this pickle, and a storage "0" of 16 bytes.
 Bytes file_of(const std::string& pickle) {
