@@ -43,7 +43,7 @@ class Writing {
     seal();
     for (const Piece& piece : layout_.pieces()) {
       if (piece.unsealed)
-        std::ranges::copy(layout_.bytes_of(piece), memory + (piece.offset - layout_.start()));
+        std::memcpy(memory + (piece.offset - layout_.start()), layout_.bytes_of(piece).data(), piece.size);
     }
   }
 

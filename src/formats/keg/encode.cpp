@@ -139,7 +139,7 @@ class Encoder {
       node(value);
     }
     std::ranges::sort(table);
-    std::ranges::copy(std::as_bytes(std::span(table)), out_.begin() + table_at);
+    if (has_table) std::memcpy(&out_[table_at], table.data(), 8 * table.size());
   }
 
   void attributes(const Attributes& set) {

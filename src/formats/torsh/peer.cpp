@@ -47,7 +47,7 @@ std::vector<std::byte> frame(std::span<const std::byte> message, std::uint32_t m
   check_length(message.size(), max_bytes);
   std::vector<std::byte> framed(kLengthBytes + message.size());
   store_number(framed.data(), __builtin_bswap32(static_cast<std::uint32_t>(message.size())));
-  std::ranges::copy(message, framed.begin() + kLengthBytes);
+  std::copy(message.begin(), message.end(), framed.begin() + kLengthBytes);
   return framed;
 }
 
