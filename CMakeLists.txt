@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorkeg VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORKEG_PYTHON "Build the Python package for the interpreter Python_EXECUTABLE" OFF)
+option(TENSORKEG_MPI "Find MPI, and define the target tensorkeg::mpi" OFF)
 option(TENSORKEG_TESTS "Build the tests, examples and benchmarks" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -37,6 +38,10 @@ target_link_libraries(tensorkeg PRIVATE ${TENSORKEG_DEPENDENCIES})
 add_subdirectory(cli)
 include(cmake/cuda.cmake)
 include(cmake/install.cmake)
+
+if(TENSORKEG_MPI OR TENSORKEG_TESTS)
+  include(cmake/mpi.cmake)
+endif()
 
 if(TENSORKEG_PYTHON)
   add_subdirectory(python)

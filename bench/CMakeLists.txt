@@ -9,3 +9,15 @@ foreach(source IN LISTS programs)
   target_link_libraries(bench_${name} PRIVATE tensorkeg benchmark::benchmark)
   add_dependencies(benchmarks bench_${name})
 endforeach()
+
+# The peers of bench_messages. Their code is generated now, and not at build time, since clang-tidy needs it too.
+pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+if(NOT EXISTS ${generated}/tensor_generated.h)
+  file(MAKE_DIRECTORY ${generated})
+  execute_process(COMMAND protoc --cpp_out=${generated} tensor.proto COMMAND flatc --cpp -o ${generated} tensor.fbs
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+endif()
+target_sources(bench_messages PRIVATE ${generated}/tensor.pb.cc)
+target_include_directories(bench_messages SYSTEM PRIVATE ${generated})
+target_link_libraries(bench_messages PRIVATE PkgConfig::protobuf)

@@ -1,2 +1,5 @@
 include("${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/tensorkeg-targets.cmake")
+if(mpi IN_LIST tensorkeg_FIND_COMPONENTS)
+  include("${CMAKE_CURRENT_LIST_DIR}/mpi.cmake")
+endif()

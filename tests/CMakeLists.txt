@@ -29,3 +29,4 @@ add_test(NAME serial_compile
 add_subdirectory(codec)
 add_subdirectory(device)
 add_subdirectory(fuzz)
+add_subdirectory(mpi)

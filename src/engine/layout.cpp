@@ -10,6 +10,11 @@ namespace keg::engine {
 
 void Layout::add_piece(std::span<const std::byte> bytes, bool unsealed) {
   if (bytes.empty()) return;
+  // Growing step by step would be much of the cost of a small message.
+  if (pieces_.empty()) {
+    pieces_.reserve(4);
+    framing_.reserve(256);
+  }
   if (pieces_.empty() || pieces_.back().offset + pieces_.back().size != end_ ||
       pieces_.back().unsealed != unsealed) {
     pieces_.push_back({end_, 0, framing_.size(), unsealed});

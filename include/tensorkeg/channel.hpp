@@ -1,0 +1,91 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "tensorkeg/io.hpp"
+#include "tensorkeg/message.hpp"
+
+// Messages over TCP and Unix sockets. Nothing here authenticates or encrypts.
+//
+// An address is "HOST:PORT", "[IPV6]:PORT", ":PORT" for loopback, or "unix:PATH".
+namespace keg {
+
+struct ChannelOptions {
+  /// A call fails if it still has to wait this long after it began. Empty: no limit.
+  std::optional<std::chrono::milliseconds> timeout{};
+  /// Send messages of 32 KiB and more through shared memory. It needs a Unix socket, and nothing of the peer.
+  bool shared_memory = false;
+  /// Also asked ten times a second while a call waits.
+  CancelCallback cancelled{};
+};
+
+/// One end of a connection. Destroying it closes that end.
+///
+/// Lifetime: received tensors stay valid and unchanged without the Channel, and without the peer.
+/// Threads:  any number. Sends take turns and so do receives, but one of each can run at once.
+/// Throws:   Error. It has kIo and ETIMEDOUT for a timeout, kIo and EPIPE if the peer has closed its end, and
+///           kTruncated if it did so in mid-message. A message that is refused or damaged is skipped where
+///           its size is sound and within the limit. Any other failure in mid-message ends that direction for
+///           good.
+class Channel {
+ public:
+  /// Uses a duplicate of a connected stream socket.
+  explicit Channel(Descriptor socket, ChannelOptions options = {});
+  [[nodiscard]] static Channel connect(const std::string& address, ChannelOptions options = {});
+  /// Both ends of a new Unix socket, for threads or for a child that is forked later.
+  [[nodiscard]] static std::pair<Channel, Channel> pair(const ChannelOptions& options = {});
+
+  Channel(Channel&& other) noexcept;
+  Channel& operator=(Channel&& other) noexcept;
+  ~Channel();
+
+  /// The tensors may be changed as soon as either returns.
+  void send(const Message& message);
+  void send(const Value& tree, const WriteOptions& options = {}) { send(Message(tree, options)); }
+
+  [[nodiscard]] Value receive(const ReceiveOptions& options = {});
+  /// Waits for the start of a message. Returns false if the peer has closed its end instead.
+  [[nodiscard]] bool wait();
+
+  /// ToRSh's framing: a big-endian u32 length, then the bytes. The default limit is ToRSh's own.
+  void send_frame(std::span<const std::byte> bytes, std::uint32_t max_bytes = 100 << 20);
+  [[nodiscard]] Bytes receive_frame(std::uint32_t max_bytes = 100 << 20);
+
+  /// Ends the connection, also for other processes that share this end, and wakes each call that waits.
+  void shutdown();
+  /// For `poll`: the Channel never reads past a message.
+  [[nodiscard]] Descriptor descriptor() const;
+
+ private:
+  struct Impl;
+  friend class Listener;
+  explicit Channel(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Accepts connections. Any number of threads may use one. Destroying it removes a Unix socket's file.
+class Listener {
+ public:
+  /// Port 0 is any free one. `options` hold for `accept`, and for the channels that it returns.
+  explicit Listener(const std::string& address = ":0", ChannelOptions options = {});
+  Listener(Listener&& other) noexcept;
+  Listener& operator=(Listener&& other) noexcept;
+  ~Listener();
+
+  /// What it is bound to, in the form that `Channel::connect` takes.
+  [[nodiscard]] const std::string& address() const;
+  [[nodiscard]] Channel accept();
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace keg

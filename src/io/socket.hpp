@@ -1,0 +1,68 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "io/deadline.hpp"
+#include "io/system.hpp"
+
+// Stream sockets. channel.hpp gives the form of an address.
+namespace keg::io {
+
+/// A connected socket. Its calls neither need nor change O_NONBLOCK, and raise no SIGPIPE.
+class Socket {
+ public:
+  /// Throws kInvalidArgument for any other descriptor.
+  explicit Socket(Fd fd);
+  static Socket duplicate(int fd);
+  static Socket connect(const std::string& address, const Deadline& deadline);
+  static std::pair<Socket, Socket> pair();
+
+  /// The peer's address, for messages.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] bool is_local() const { return is_local_; }
+
+  /// Adds to `sent` as it goes. The descriptor `passed`, unless it is negative, goes with the first byte.
+  void send(std::span<const std::span<const std::byte>> buffers, const Deadline& deadline,
+            std::uint64_t& sent, int passed = -1) const;
+  /// Returns 0 if the peer is gone. A descriptor that comes with the bytes is put in `passed`, or closed.
+  std::size_t receive(std::span<std::byte> out, const Deadline& deadline, Fd* passed = nullptr) const;
+  /// Returns whether a byte has come, and false if the peer is gone.
+  [[nodiscard]] bool wait(const Deadline& deadline) const;
+  /// Throws what `send` would if the peer has closed its end.
+  void expect_peer() const;
+  void shutdown() const;
+
+ private:
+  std::size_t take(std::span<std::byte> out, int flags, const Deadline& deadline, Fd* passed) const;
+  [[noreturn]] void peer_gone() const;
+
+  Fd fd_;
+  std::string name_;
+  bool is_local_ = false;
+};
+
+class ListeningSocket {
+ public:
+  explicit ListeningSocket(const std::string& address);
+  ~ListeningSocket();
+  ListeningSocket(const ListeningSocket&) = delete;
+  ListeningSocket& operator=(const ListeningSocket&) = delete;
+
+  [[nodiscard]] const std::string& address() const { return address_; }
+  [[nodiscard]] bool is_local() const { return !path_.empty(); }
+  [[nodiscard]] Socket accept(const Deadline& deadline) const;
+
+ private:
+  Fd fd_;
+  std::string address_;
+  std::string path_;
+  pid_t creator_;
+};
+
+}  // namespace keg::io

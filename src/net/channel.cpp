@@ -1,0 +1,230 @@
+#include "tensorkeg/channel.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+
+#include "core/bytes.hpp"
+#include "io/memory.hpp"
+#include "io/socket.hpp"
+#include "net/decode.hpp"
+#include "net/inbound.hpp"
+#include "net/segments.hpp"
+#include "tensorkeg/torsh.hpp"
+
+namespace keg {
+namespace {
+
+class SocketInbound final : public net::Inbound {
+ public:
+  SocketInbound(const io::Socket& socket, const io::Deadline& deadline)
+      : Inbound(socket.name()), socket_(socket), deadline_(deadline) {}
+
+  /// The descriptor that came with the front, if any did.
+  [[nodiscard]] const io::Fd& passed() const { return passed_; }
+
+ private:
+  // A read of this size is still in the second-level cache when it is checked.
+  static constexpr std::size_t kLargestRead = 512 << 10;
+  // Smaller reads are served from a buffer.
+  static constexpr std::size_t kLeastRead = 16 << 10;
+
+  std::size_t fetch(std::span<std::byte> out) override {
+    if (!size()) return socket_.receive(out, deadline_, &passed_);
+    if (ahead_.empty()) {
+      const std::uint64_t left = *size() - position();
+      if (out.size() >= std::min<std::uint64_t>(kLeastRead, left)) {
+        if (left > kLargestRead) deadline_.check_cancelled();
+        return socket_.receive(out.first(std::min(out.size(), kLargestRead)), deadline_);
+      }
+      const std::span<std::byte> room = buffer_.get(std::min<std::uint64_t>(4 * kLeastRead, left));
+      ahead_ = room.first(socket_.receive(room, deadline_));
+    }
+    const std::size_t size = std::min(out.size(), ahead_.size());
+    std::memcpy(out.data(), ahead_.data(), size);
+    ahead_ = ahead_.subspan(size);
+    return size;
+  }
+
+  const io::Socket& socket_;
+  const io::Deadline& deadline_;
+  io::Fd passed_;
+  io::Buffer buffer_;
+  std::span<std::byte> ahead_;
+};
+
+// Sending, or receiving.
+class Direction {
+ public:
+  explicit Direction(std::string_view action) : action_(action) {}
+
+  [[nodiscard]] std::unique_lock<std::timed_mutex> enter(const std::string& name,
+                                                         const io::Deadline& deadline) {
+    std::unique_lock lock(mutex_, std::try_to_lock);
+    while (!lock && !lock.try_lock_for(deadline.check(name, action_))) {
+    }
+    if (!in_step) {
+      fail(Code::kIo, "{}: cannot {}: an earlier call failed in mid-message. Connect again", printable(name),
+           action_);
+    }
+    return lock;
+  }
+
+  bool in_step = true;
+
+ private:
+  std::string_view action_;
+  std::timed_mutex mutex_;
+};
+
+void check_options(const ChannelOptions& options, bool is_local, const std::string& name) {
+  if (options.shared_memory && !is_local) {
+    fail(Code::kInvalidArgument, R"({}: shared memory needs a Unix socket, with an address like "unix:PATH")",
+         printable(name));
+  }
+}
+
+}  // namespace
+
+struct Channel::Impl {
+  Impl(io::Socket connected, ChannelOptions chosen)
+      : socket(std::move(connected)), options(std::move(chosen)) {
+    check_options(options, socket.is_local(), socket.name());
+  }
+
+  [[nodiscard]] io::Deadline start() const { return {options.timeout, options.cancelled}; }
+
+  template <class Write>
+  void send(const Write& write) {
+    const io::Deadline deadline = start();
+    const auto turn = sending.enter(socket.name(), deadline);
+    std::uint64_t sent = 0;
+    try {
+      write(deadline, sent);
+    } catch (...) {
+      sending.in_step = sent == 0;
+      throw;
+    }
+  }
+
+  template <class Read>
+  auto receive(const Read& read) {
+    const io::Deadline deadline = start();
+    const auto turn = receiving.enter(socket.name(), deadline);
+    SocketInbound inbound(socket, deadline);
+    try {
+      return read(inbound);
+    } catch (...) {
+      receiving.in_step = inbound.recover();
+      throw;
+    }
+  }
+
+  io::Socket socket;
+  ChannelOptions options;
+  Direction sending{"send"};
+  Direction receiving{"receive"};
+  net::SegmentSender segments_out;
+  net::SegmentReceiver segments_in;
+};
+
+Channel::Channel(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Channel::Channel(Descriptor socket, ChannelOptions options)
+    : Channel(std::make_unique<Impl>(io::Socket::duplicate(socket.fd), std::move(options))) {}
+Channel::Channel(Channel&& other) noexcept = default;
+Channel& Channel::operator=(Channel&& other) noexcept = default;
+Channel::~Channel() = default;
+
+Channel Channel::connect(const std::string& address, ChannelOptions options) {
+  io::Socket socket = io::Socket::connect(address, {options.timeout, options.cancelled});
+  return Channel(std::make_unique<Impl>(std::move(socket), std::move(options)));
+}
+
+std::pair<Channel, Channel> Channel::pair(const ChannelOptions& options) {
+  auto [first, second] = io::Socket::pair();
+  return {Channel(std::make_unique<Impl>(std::move(first), options)),
+          Channel(std::make_unique<Impl>(std::move(second), options))};
+}
+
+void Channel::send(const Message& message) {
+  impl_->send([&](const io::Deadline& deadline, std::uint64_t& sent) {
+    if (impl_->options.shared_memory && message.size() >= net::kLeastShared) {
+      impl_->segments_out.send(message, impl_->socket, deadline, sent);
+    } else {
+      impl_->socket.send(message.buffers(), deadline, sent);
+    }
+  });
+}
+
+Value Channel::receive(const ReceiveOptions& options) {
+  return impl_->receive([&](SocketInbound& inbound) {
+    net::Front front;
+    inbound.read(front);
+    if (!net::is_notice(front)) return net::receive(inbound, front, options);
+    const io::ReaderPtr message = impl_->segments_in.open(front, inbound.passed(), inbound.name());
+    inbound.expect(front.size());
+    net::check_size(inbound.name(), message->size(), options);
+    return net::Decoding(message, options).finish(!io::SharedMemory::are_scarce());
+  });
+}
+
+bool Channel::wait() {
+  const io::Deadline deadline = impl_->start();
+  const auto turn = impl_->receiving.enter(impl_->socket.name(), deadline);
+  return impl_->socket.wait(deadline);
+}
+
+void Channel::send_frame(std::span<const std::byte> bytes, std::uint32_t max_bytes) {
+  const Bytes frame = torsh::frame(bytes, max_bytes);
+  const std::span<const std::byte> whole = frame;
+  impl_->send([&](const io::Deadline& deadline, std::uint64_t& sent) {
+    impl_->socket.send({&whole, 1}, deadline, sent);
+  });
+}
+
+Bytes Channel::receive_frame(std::uint32_t max_bytes) {
+  return impl_->receive([&](SocketInbound& inbound) {
+    std::array<std::byte, 4> prefix;
+    inbound.read(prefix);
+    const std::uint32_t size = __builtin_bswap32(load_number<std::uint32_t>(prefix.data()));
+    if (size > max_bytes) {
+      fail(Code::kLimit, "{}: the frame takes {} bytes, more than {} (the limit max_bytes)",
+           printable(inbound.name()), size, max_bytes);
+    }
+    inbound.expect(prefix.size() + size);
+    // It grows as the bytes come, so that a false length costs nothing.
+    Bytes bytes;
+    for (std::size_t done = 0; done < size; done = bytes.size()) {
+      bytes.resize(std::min<std::size_t>(size, std::max<std::size_t>(2 * done, 1 << 20)));
+      inbound.read(std::span(bytes).subspan(done));
+    }
+    return bytes;
+  });
+}
+
+void Channel::shutdown() { impl_->socket.shutdown(); }
+Descriptor Channel::descriptor() const { return {impl_->socket.fd()}; }
+
+struct Listener::Impl {
+  Impl(const std::string& address, ChannelOptions chosen) : socket(address), options(std::move(chosen)) {
+    check_options(options, socket.is_local(), address);
+  }
+  io::ListeningSocket socket;
+  ChannelOptions options;
+};
+
+Listener::Listener(const std::string& address, ChannelOptions options)
+    : impl_(std::make_unique<Impl>(address, std::move(options))) {}
+Listener::Listener(Listener&& other) noexcept = default;
+Listener& Listener::operator=(Listener&& other) noexcept = default;
+Listener::~Listener() = default;
+
+const std::string& Listener::address() const { return impl_->socket.address(); }
+
+Channel Listener::accept() {
+  const ChannelOptions& options = impl_->options;
+  return Channel(
+      std::make_unique<Channel::Impl>(impl_->socket.accept({options.timeout, options.cancelled}), options));
+}
+
+}  // namespace keg

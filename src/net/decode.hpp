@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/read.hpp"
+#include "io/reader.hpp"
+#include "tensorkeg/message.hpp"
+
+namespace keg::net {
+
+/// A message from when its header is known until its tensors have their memory.
+class Decoding {
+ public:
+  /// Decodes the index, and checks that the tensors take at most `max_bytes`. `limit` names that bound.
+  /// `options` must outlive this.
+  Decoding(io::ReaderPtr reader, const ReadOptions& options, std::uint64_t max_bytes, std::string_view limit);
+  /// Also applies `like`, `on_header` and `into`.
+  Decoding(io::ReaderPtr reader, const ReceiveOptions& options);
+  Decoding(const Decoding&) = delete;
+  Decoding& operator=(const Decoding&) = delete;
+
+  /// The last call, once all of the message can be read.
+  Value finish(bool may_view = true) &&;
+
+  /// If the bytes of each tensor can go from the transport straight to its memory, gives all of them memory
+  /// and returns the copies to make, in the order of the bytes.
+  std::optional<std::vector<engine::Copy>> place();
+  /// The last call, once those have been made.
+  Value finish_placed() &&;
+
+ private:
+  void expect(const Value& like) const;
+  void adopt_destinations();
+  void take_views();
+
+  io::ReaderPtr reader_;
+  const ReadOptions& options_;
+  Value metadata_;
+  Value tree_;
+  std::vector<Tensor*> tensors_;
+  std::vector<std::size_t> first_tied_;
+  std::vector<engine::Copy> copies_;
+};
+
+}  // namespace keg::net
