@@ -6,6 +6,7 @@
 #include "engine/blob.hpp"
 #include "formats/keg/framing.hpp"
 #include "io/file.hpp"
+#include "io/folder.hpp"
 #include "io/spool.hpp"
 
 namespace keg {
@@ -26,7 +27,7 @@ io::ReaderPtr take_from(const std::unique_ptr<io::Spool>& spool) {
 io::ReaderPtr open_path(const std::string& path) {
   io::Opened opened = io::open_path(path);
   if (opened.folder) {
-    return io::open_file(path + (path.ends_with('/') ? "" : "/") + archive::main_file(path, *opened.folder));
+    return io::open_file(io::inside(path, archive::main_file(path, *opened.folder)));
   }
   return opened.file ? std::move(opened.file) : take_from(io::descriptor_spool(opened.pipe.get(), path));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "archive/manifest.hpp"
 #include "archive/shards.hpp"
 
 namespace keg::archive {
@@ -115,7 +116,8 @@ Opened open_bytes(const io::ReaderPtr& reader, const ReadOptions& options) {
 Opened open_any(const io::ReaderPtr& reader, const ReadOptions& options) {
   const Head head(*reader);
   if (is_shard_index(head.text())) return open_shards(*reader, options);
-  return open_with_head(reader, head.text(), options);
+  Opened opened = open_with_head(reader, head.text(), options);
+  return is_manifest(opened) ? open_manifest(*reader, opened, options) : std::move(opened);
 }
 
 }  // namespace keg::archive

@@ -18,7 +18,7 @@ struct Opened {
 /// format, the Error says what they are instead.
 Opened open_bytes(const io::ReaderPtr& reader, const ReadOptions& options);
 
-/// The same, except that an index of shards is opened with all its shards.
+/// The same, except that an index or a manifest of shards is opened with all its shards.
 Opened open_any(const io::ReaderPtr& reader, const ReadOptions& options);
 
 }  // namespace keg::archive

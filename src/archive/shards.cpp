@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "archive/manifest.hpp"
 #include "core/tree.hpp"
 #include "formats/json.hpp"
 #include "io/file.hpp"
@@ -147,8 +148,13 @@ std::string main_file(const std::string& folder, const std::vector<std::string>&
   const auto ends_with = [](std::string_view end) {
     return [=](std::string_view name) { return name.ends_with(end); };
   };
-  // The order in which transformers looks, and then whatever is alone of its kind.
+  if (std::ranges::count(names, kManifestName) == 0 && std::ranges::any_of(names, is_shard_name)) {
+    fail(Code::kTruncated, "{}: the folder holds shards but no {}, so their save did not finish",
+         printable(folder), kManifestName);
+  }
+  // Ours, then the order in which transformers looks, and then whatever is alone of its kind.
   const std::function<bool(std::string_view)> rules[] = {
+      is_called(kManifestName),
       is_called("model.safetensors"),
       is_called("model.safetensors.index.json"),
       ends_with(".safetensors.index.json"),

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorkeg/error.hpp"
+#include "tensorkeg/options.hpp"
+#include "tensorkeg/value.hpp"
+
+// A checkpoint that many processes write into one folder. `open` and `load` take that folder as one tree.
+//
+// Each process calls `save_shard`, and one then calls `publish_shards` with all the names. Until that
+// returns, the folder holds its previous checkpoint, if any. Only one save may be under way in a folder.
+namespace keg {
+
+/// A value of the checkpoint's tree, or a box cut out of one of its tensors.
+struct Piece {
+  /// A map that these paths give the keys 0 to n - 1 becomes a list.
+  Path path{};
+  Value value{};
+  /// Both empty if the value is whole. Otherwise the whole tensor's shape, and where in it `value` starts.
+  Shape whole{};
+  Shape offset{};
+};
+
+/// Writes pieces to a new file in `folder`, which is made if need be, and returns the file's name. A process
+/// may write any number. Throws kUnsupported for a `base` or another `format`.
+[[nodiscard]] std::string save_shard(const std::string& folder, unsigned rank,
+                                     const std::vector<Piece>& pieces, const WriteOptions& options = {});
+
+/// Makes these shards the folder's checkpoint, atomically, and then removes all other shards from it. Of the
+/// options, `metadata`, `durable`, `atomic` and `limits` apply.
+///
+/// Throws: Error, having changed nothing, if a shard is missing or the pieces leave a gap or overlap.
+void publish_shards(const std::string& folder, const std::vector<std::string>& shards,
+                    const WriteOptions& options = {});
+
+struct Sharded {
+  /// As they were saved, with lazy tensors. Reading a slice of one touches only that shard.
+  std::vector<Piece> pieces;
+  Value metadata;
+};
+
+/// Makes the same checks as `open`: each shard is the one that was published, and each tensor is covered
+/// once.
+[[nodiscard]] Sharded open_sharded(const std::string& folder, const ReadOptions& options = {});
+
+struct Latest {
+  /// Empty if the folder is missing or holds no valid checkpoint.
+  std::optional<std::string> path{};
+  /// The error of each later one.
+  std::vector<Error> refused{};
+};
+
+/// Finds the last valid checkpoint among the folders and files of tensors in `folder`, going by the numbers
+/// in their names. Names with no digit are left out. Every byte is checked unless `options.verify` is off.
+///
+/// Throws: Error, for a failure that says nothing about a checkpoint, such as a disk's or a limit's.
+[[nodiscard]] Latest latest_checkpoint(const std::string& folder, const ReadOptions& options = {});
+
+}  // namespace keg

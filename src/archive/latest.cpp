@@ -1,0 +1,65 @@
+#include <algorithm>
+
+#include "archive/manifest.hpp"
+#include "io/file.hpp"
+#include "io/folder.hpp"
+#include "tensorkeg/archive.hpp"
+
+namespace keg {
+namespace {
+
+// Each number in a name, as its count of digits and the digits, which sorts numbers of any length.
+using Numbers = std::vector<std::pair<std::size_t, std::string_view>>;
+
+Numbers numbers_in(std::string_view name) {
+  constexpr std::string_view kDigits = "0123456789";
+  Numbers numbers;
+  for (std::size_t at = name.find_first_of(kDigits); at != std::string_view::npos;) {
+    const std::size_t end = std::min(name.find_first_not_of(kDigits, at), name.size());
+    while (at < end && name[at] == '0') ++at;
+    numbers.emplace_back(end - at, name.substr(at, end - at));
+    at = name.find_first_of(kDigits, end);
+  }
+  return numbers;
+}
+
+// Resuming from an older checkpoint loses work, so only a fault of the checkpoint itself is a reason to.
+bool is_own_fault(Code code) {
+  return code == Code::kCorrupt || code == Code::kTruncated || code == Code::kNotFound ||
+         code == Code::kUnknownFormat || code == Code::kInvalidArgument;
+}
+
+}  // namespace
+
+Latest latest_checkpoint(const std::string& folder, const ReadOptions& options) {
+  io::check_path(folder);
+  if (!io::file_id(folder)) return {};
+  if (!io::is_folder(folder)) fail(Code::kInvalidArgument, "{}: it is not a folder", printable(folder));
+  const std::vector<std::string> names = io::open_path(folder).folder.value();
+  std::vector<std::pair<Numbers, std::string>> candidates;
+  for (const std::string& name : names) {
+    Numbers numbers = numbers_in(name);
+    if (numbers.empty() || name[0] == '.' || archive::is_shard_name(name)) continue;
+    std::string path = io::inside(folder, name);
+    if (formats::by_extension(name) != nullptr || io::is_folder(path)) {
+      candidates.emplace_back(std::move(numbers), std::move(path));
+    }
+  }
+  std::ranges::sort(candidates, std::greater());
+
+  Latest latest;
+  for (const auto& [numbers, path] : candidates) {
+    try {
+      const Archive checkpoint = open(path, options);
+      options.verify ? static_cast<void>(checkpoint.verify()) : static_cast<void>(checkpoint.tree());
+      latest.path = path;
+      break;
+    } catch (const Error& error) {
+      if (!is_own_fault(error.code())) throw;
+      latest.refused.push_back(error);
+    }
+  }
+  return latest;
+}
+
+}  // namespace keg

@@ -1,0 +1,188 @@
+#include "archive/manifest.hpp"
+
+#include <algorithm>
+
+#include "archive/endpoints.hpp"
+#include "archive/merge.hpp"
+#include "core/tree.hpp"
+#include "formats/keg/framing.hpp"
+#include "formats/keg/keg.hpp"
+#include "io/file.hpp"
+
+namespace keg {
+namespace archive {
+namespace {
+
+// A job may have more ranks than a process may have open files.
+constexpr std::size_t kMostKeptOpen = 128;
+
+// A file that is opened for each read.
+class ReopenedFile final : public io::Reader {
+ public:
+  explicit ReopenedFile(const io::Reader& file) : Reader(file.name(), file.size()), id_(file.file_id()) {}
+  std::optional<io::FileId> file_id() const override { return id_; }
+
+ private:
+  void fill(std::uint64_t offset, std::span<std::byte> out) const override {
+    const io::ReaderPtr file = io::open_file(name());
+    if (file->file_id() != id_) fail(Code::kCorrupt, "it was replaced after the checkpoint was opened");
+    file->read(offset, out);
+  }
+
+  std::optional<io::FileId> id_;
+};
+
+// Runs `parse`, in which a value of the wrong kind or a missing key means that the file is malformed.
+template <class Parse>
+auto parsing(const std::string& file, std::string_view what, const Parse& parse) {
+  try {
+    return parse();
+  } catch (const Error& error) {
+    fail(Code::kCorrupt, "{}: {} is malformed: {}", printable(file), what, error.what());
+  }
+}
+
+Shape to_shape(const Value& value) {
+  Shape shape;
+  for (const Value& size : value.as_list()) shape.push_back(size.as_int());
+  return shape;
+}
+
+Piece to_piece(const Value& value) {
+  const Record& record = value.as_record();
+  if (record.type != kPieceType) fail(Code::kCorrupt, "it is a {}", quote(record.type));
+  Piece piece{.value = record.value,
+              .whole = to_shape(record.extra["whole"]),
+              .offset = to_shape(record.extra["offset"])};
+  for (const Value& key : record.extra["path"].as_list()) {
+    piece.path.push_back(key.kind() == Value::Kind::kString ? Key(key.as_string()) : Key(key.as_int()));
+  }
+  if (const std::string fault = fault_of(piece); !fault.empty()) throw Error(Code::kCorrupt, fault);
+  return piece;
+}
+
+io::ReaderPtr open_pinned(const std::string& manifest, const Value& pin) {
+  const auto [name, size] = parsing(manifest, "the manifest", [&] {
+    return std::pair(pin["name"].as_string(), static_cast<std::uint64_t>(pin["size"].as_int()));
+  });
+  const auto refuse = [&, &name = name](Code code, std::string_view problem, int error = 0) {
+    throw Error(code, fmt::format("{}: the shard {} {}", printable(manifest), quote(name), problem), error);
+  };
+  // This also keeps a manifest from making us read outside its folder.
+  if (!is_shard_name(name)) refuse(Code::kCorrupt, "does not have a shard's name");
+  const std::string path = io::beside(manifest, name);
+  if (!io::file_id(path)) refuse(Code::kNotFound, "is missing", ENOENT);
+  io::ReaderPtr file = io::open_file(path);
+
+  // A shard that is whole in itself has been swapped. Otherwise the size tells the most.
+  Value found;
+  try {
+    found = pin_of(name, *file);
+  } catch (const Error& error) {
+    if (error.code() == Code::kIo || file->size() >= size) throw;
+    refuse(Code::kTruncated, fmt::format("is cut off: expected {} bytes, found {}", size, file->size()));
+  }
+  if (found["size"] != pin["size"] || pin.find("crc") == nullptr || found["crc"] != pin["crc"]) {
+    refuse(Code::kCorrupt, "is not the one that was saved under that name: it comes from another checkpoint");
+  }
+  return file;
+}
+
+Value metadata_of(const io::Reader& reader, const formats::Index& manifest) {
+  if (!reader.file_id()) {
+    reader.fail(Code::kUnsupported,
+                "it is the manifest of a sharded checkpoint: open its folder by its path");
+  }
+  Value metadata = manifest.metadata();
+  if (metadata[kManifestKey] != Value(kManifestVersion)) {
+    reader.fail(Code::kUnsupported,
+                "it is a manifest of a later version than this release reads: upgrade tensorkeg");
+  }
+  metadata.as_map().erase(kManifestKey);
+  return metadata.as_map().empty() ? Value() : metadata;
+}
+
+class MergedIndex final : public formats::Index {
+ public:
+  MergedIndex(const io::Reader& reader, std::unique_ptr<Index> manifest, const ReadOptions& options)
+      : Index({}, metadata_of(reader, *manifest)),
+        manifest_(std::move(manifest)),
+        shards_(reader.name(), manifest_->tree(), options) {
+    tree_ = merge(shards_.pieces(), reader.name(), options.verify);
+    TreeLimits(options.limits, reader.name()).add_tree(tree_);
+  }
+
+  void verify_framing() const override {
+    manifest_->verify_framing();
+    shards_.verify_framing();
+  }
+  [[nodiscard]] const Shards& shards() const { return shards_; }
+
+ private:
+  std::unique_ptr<Index> manifest_;
+  Shards shards_;
+};
+
+}  // namespace
+
+bool is_shard_name(std::string_view name) {
+  constexpr std::string_view kStart = "shard-";
+  constexpr std::string_view kEnd = ".keg";
+  constexpr std::size_t kRandomDigits = 16;
+  if (!name.starts_with(kStart) || !name.ends_with(kEnd)) return false;
+  name = name.substr(kStart.size(), name.size() - kStart.size() - kEnd.size());
+  const std::size_t dash = name.find_first_not_of("0123456789");
+  return dash != 0 && dash != std::string_view::npos && name[dash] == '-' &&
+         name.size() == dash + 1 + kRandomDigits &&
+         name.find_first_not_of("0123456789abcdef", dash + 1) == std::string_view::npos;
+}
+
+Value pin_of(const std::string& name, const io::Reader& shard) {
+  return Map{
+      {"name", name}, {"size", shard.size()}, {"crc", formats::native::locate_index(shard).page_table_crc}};
+}
+
+Shards::Shards(const std::string& manifest, const Value& pins, const ReadOptions& options) {
+  TreeLimits counted(options.limits, manifest);
+  Map seen;
+  for (const Value& pin : *parsing(manifest, "the manifest", [&] { return &pins.as_list(); })) {
+    io::ReaderPtr file = open_pinned(manifest, pin);
+    if (!seen.insert(file->name(), {})) file->fail(Code::kCorrupt, "the shard is listed twice");
+    if (indexes_.size() >= kMostKeptOpen) file = std::make_shared<ReopenedFile>(*file);
+    bytes_ += file->size();
+    const Value& tree = indexes_.emplace_back(formats::native::open(file, options))->tree();
+    counted.add_tree(tree);
+    parsing(file->name(), "a piece", [&] {
+      for (const Entry& entry : tree.as_map()) pieces_.push_back(to_piece(entry.value));
+    });
+  }
+  for (const Piece& piece : pieces_) counted.check_depth(piece.path.size());
+}
+
+void Shards::verify_framing() const {
+  for (const auto& index : indexes_) index->verify_framing();
+}
+
+bool is_manifest(const Opened& opened) {
+  const Value& metadata = opened.index->metadata();
+  return opened.format == &formats::native::kFormat && !metadata.is_null() &&
+         metadata.as_map().find(kManifestKey) != nullptr;
+}
+
+Opened open_manifest(const io::Reader& reader, Opened& manifest, const ReadOptions& options) {
+  auto index = std::make_unique<MergedIndex>(reader, std::move(manifest.index), options);
+  const std::uint64_t bytes = index->shards().bytes();
+  return {manifest.format, std::move(index), bytes};
+}
+
+}  // namespace archive
+
+Sharded open_sharded(const std::string& folder, const ReadOptions& options) {
+  const io::ReaderPtr reader = Input::Impl::open(folder);
+  archive::Opened opened = archive::open_bytes(reader, options);
+  if (!archive::is_manifest(opened)) reader->fail(Code::kMismatch, "it is not a sharded checkpoint");
+  const archive::MergedIndex index(*reader, std::move(opened.index), options);
+  return {index.shards().pieces(), index.metadata()};
+}
+
+}  // namespace keg

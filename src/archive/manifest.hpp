@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "archive/recognise.hpp"
+#include "tensorkeg/sharded.hpp"
+
+// Reading the folder of a sharded checkpoint. docs/format.md is its specification.
+namespace keg::archive {
+
+inline constexpr std::string_view kManifestName = "manifest.keg";
+/// The metadata key that makes a .keg a manifest. Its value is the version.
+inline constexpr std::string_view kManifestKey = "tensorkeg.shards";
+inline constexpr std::int64_t kManifestVersion = 1;
+/// The type of the records in a shard.
+inline constexpr std::string_view kPieceType = "tensorkeg.Piece";
+
+/// "shard-RANK-RANDOM.keg"
+bool is_shard_name(std::string_view name);
+
+/// What tells a shard from any other: its name, its size, and a checksum that depends on all its contents.
+Value pin_of(const std::string& name, const io::Reader& shard);
+
+/// Opens the shards that lie beside `manifest`, once each is seen to match its pin.
+class Shards {
+ public:
+  Shards(const std::string& manifest, const Value& pins, const ReadOptions& options);
+
+  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  void verify_framing() const;
+
+ private:
+  std::vector<std::unique_ptr<formats::Index>> indexes_;
+  std::vector<Piece> pieces_;
+  std::uint64_t bytes_ = 0;
+};
+
+bool is_manifest(const Opened& opened);
+/// The checkpoint as one tree.
+Opened open_manifest(const io::Reader& reader, Opened& manifest, const ReadOptions& options);
+
+}  // namespace keg::archive

@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <random>
+#include <unordered_set>
+
+#include "archive/manifest.hpp"
+#include "archive/merge.hpp"
+#include "archive/save.hpp"
+#include "io/file.hpp"
+#include "io/folder.hpp"
+#include "tensorkeg/archive.hpp"
+
+// Writing the folder of a sharded checkpoint.
+namespace keg {
+namespace {
+
+Value to_record(const Piece& piece) {
+  List path;
+  for (const Key& key : piece.path) path.push_back(key.is_int() ? Value(key.number()) : Value(key.text()));
+  return Record{std::string(archive::kPieceType), piece.value,
+                Map{{"path", std::move(path)},
+                    {"whole", List(piece.whole.begin(), piece.whole.end())},
+                    {"offset", List(piece.offset.begin(), piece.offset.end())}}};
+}
+
+// The keys serve listings and error messages, and nothing else.
+Map to_tree(const std::vector<Piece>& pieces, const std::string& folder) {
+  Map tree;
+  for (const Piece& piece : pieces) {
+    if (const std::string fault = archive::fault_of(piece); !fault.empty()) {
+      fail(Code::kInvalidArgument, "{}: {}: {}", printable(folder), describe(piece.path), fault);
+    }
+    std::string key = to_string(piece.path);
+    while (tree.find(key) != nullptr) key += fmt::format("#{}", tree.size());
+    tree.insert(std::move(key), to_record(piece));
+  }
+  return tree;
+}
+
+}  // namespace
+
+std::string save_shard(const std::string& folder, unsigned rank, const std::vector<Piece>& pieces,
+                       const WriteOptions& options) {
+  if (!options.base.is_null() || (!options.format.empty() && options.format != "keg")) {
+    fail(Code::kUnsupported, "{}: a shard is always a .keg file, and cannot be a delta", printable(folder));
+  }
+  const Value tree = to_tree(pieces, folder);
+  io::make_folders(folder, options.durable);
+  // A new name each time leaves the previous checkpoint's shards alone.
+  std::random_device random;
+  std::string name = fmt::format("shard-{:05}-{:08x}{:08x}.keg", rank, random(), random());
+  save(io::inside(folder, name), tree, options);
+  return name;
+}
+
+void publish_shards(const std::string& folder, const std::vector<std::string>& shards,
+                    const WriteOptions& options) {
+  TreeLimits counted(options.limits, folder);
+  archive::check_options({}, options, counted);
+  io::make_folders(folder, options.durable);
+  const std::string manifest = io::inside(folder, std::string(archive::kManifestName));
+  Value pins = List();
+  for (const std::string& name : shards) {
+    if (!archive::is_shard_name(name)) {
+      fail(Code::kInvalidArgument, "{}: {} is not a name from save_shard", printable(folder), quote(name));
+    }
+    pins.as_list().push_back(archive::pin_of(name, *io::open_file(io::inside(folder, name))));
+  }
+  // What a reader would refuse is never published.
+  counted.add_tree(
+      archive::merge(archive::Shards(manifest, pins, {.limits = options.limits}).pieces(), folder, true));
+
+  WriteOptions chosen{.metadata = options.metadata,
+                      .durable = options.durable,
+                      .atomic = options.atomic,
+                      .limits = options.limits};
+  chosen.metadata[archive::kManifestKey] = archive::kManifestVersion;
+  const std::vector<std::string> before = io::open_path(folder).folder.value_or(std::vector<std::string>());
+  save(manifest, pins, chosen);
+
+  const std::unordered_set<std::string_view> kept(shards.begin(), shards.end());
+  for (const std::string& name : before) {
+    if (archive::is_shard_name(name) && !kept.contains(name)) io::try_remove(io::inside(folder, name));
+  }
+}
+
+}  // namespace keg
