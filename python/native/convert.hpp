@@ -60,6 +60,8 @@ nb::object to_python(const Value& value, const Target& target = {});
 
 /// A tuple of str and int.
 Path to_path(nb::handle keys);
+/// Any iterable of int.
+Shape to_sizes(nb::handle sizes);
 
 /// Between Framework and None, "numpy", "torch" or "jax".
 Framework to_framework(nb::handle name);

@@ -17,4 +17,6 @@ NB_MODULE(_native, module) {
   bind_reading(module);
   bind_writing(module);
   bind_snapshot(module);
+  bind_messages(module);
+  bind_sharded(module);
 }

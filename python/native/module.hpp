@@ -10,5 +10,7 @@ void bind_tensor(nb::module_& module);
 void bind_reading(nb::module_& module);
 void bind_writing(nb::module_& module);
 void bind_snapshot(nb::module_& module);
+void bind_messages(nb::module_& module);
+void bind_sharded(nb::module_& module);
 
 }  // namespace keg::python

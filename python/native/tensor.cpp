@@ -6,12 +6,6 @@
 namespace keg::python {
 namespace {
 
-Shape to_shape(nb::handle sizes) {
-  Shape shape;
-  for (const nb::handle size : sizes) shape.push_back(nb::cast<std::int64_t>(size));
-  return shape;
-}
-
 DType to_dtype(nb::handle name) { return DType::from_name(to_text(name)).value(); }
 
 // A dense array's bytes under a dtype that NumPy lacks.
@@ -19,8 +13,8 @@ Tensor over_bytes(nb::handle array, nb::handle dtype, nb::handle shape, nb::hand
   const Tensor bytes = to_value(array).as_tensor();
   const auto owner = std::make_shared<const Tensor>(bytes);
   const Tensor tensor = bytes.is_writable()
-                            ? Tensor::share(owner, bytes.data(), to_dtype(dtype), to_shape(shape))
-                            : Tensor::share(owner, bytes.bytes().data(), to_dtype(dtype), to_shape(shape));
+                            ? Tensor::share(owner, bytes.data(), to_dtype(dtype), to_sizes(shape))
+                            : Tensor::share(owner, bytes.bytes().data(), to_dtype(dtype), to_sizes(shape));
   if (tensor.byte_size() != bytes.bytes().size()) {
     throw Error(Code::kInvalidArgument, "the array's bytes do not fit the dtype and shape");
   }
@@ -56,6 +50,12 @@ nb::dict metadata_of(const Tensor& tensor) {
 
 }  // namespace
 
+Shape to_sizes(nb::handle sizes) {
+  Shape shape;
+  for (const nb::handle size : sizes) shape.push_back(nb::cast<std::int64_t>(size));
+  return shape;
+}
+
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("over_bytes", over_bytes)
@@ -69,7 +69,7 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("stored_bytes", [](const Tensor& self) { return storage_of(self).stored_bytes; })
       .def_prop_ro("metadata", metadata_of)
       .def("slice", slice)
-      .def("reshape", [](const Tensor& self, nb::handle shape) { return self.reshape(to_shape(shape)); });
+      .def("reshape", [](const Tensor& self, nb::handle shape) { return self.reshape(to_sizes(shape)); });
 
   module.def("block_of", [](nb::handle name) -> nb::object {
     const std::optional<DType> dtype = DType::from_name(to_text(name));

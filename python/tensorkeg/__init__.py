@@ -7,9 +7,12 @@
 from . import _native
 from ._background import free_snapshot_memory, save_async
 from ._calls import dumps, format_names, load, load_into, loads, save
+from ._channel import Channel, Listener
 from ._errors import Error
 from ._file import File, Verified, open
+from ._latest import latest_checkpoint
 from ._lazy import LazyTensor
+from ._messages import Message, decode_message
 from ._options import Limits
 from ._record import Record
 from ._writer import Writer
@@ -17,16 +20,21 @@ from ._writer import Writer
 __version__: str = _native.version
 
 __all__ = [
+    "Channel",
     "Error",
     "File",
     "LazyTensor",
     "Limits",
+    "Listener",
+    "Message",
     "Record",
     "Verified",
     "Writer",
+    "decode_message",
     "dumps",
     "format_names",
     "free_snapshot_memory",
+    "latest_checkpoint",
     "load",
     "load_into",
     "loads",

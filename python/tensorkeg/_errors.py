@@ -35,6 +35,18 @@ class DeniedError(Error, PermissionError):
     pass
 
 
+class TimedOutError(Error, TimeoutError):
+    pass
+
+
+class ClosedError(Error, BrokenPipeError, EOFError):
+    pass
+
+
+class RefusedError(Error, ConnectionRefusedError):
+    pass
+
+
 class MissingKeyError(Error, KeyError):
     pass
 
@@ -51,6 +63,9 @@ _BY_ERRNO: dict[int, type[Error]] = {
     errnos.ENOENT: MissingFileError,
     errnos.EACCES: DeniedError,
     errnos.EPERM: DeniedError,
+    errnos.ETIMEDOUT: TimedOutError,
+    errnos.EPIPE: ClosedError,
+    errnos.ECONNREFUSED: RefusedError,
 }
 _BY_CODE: dict[str, type[Error]] = {
     "io": IoError,

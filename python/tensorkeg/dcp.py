@@ -1,0 +1,297 @@
+"""Storage for torch.distributed.checkpoint: checked, atomic across ranks, and without pickle.
+
+>>> dcp.save(state, storage_writer=tensorkeg.dcp.StorageWriter("run/step-100"))
+>>> dcp.load(state, storage_reader=tensorkeg.dcp.StorageReader("run/step-100"))
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
+from torch.distributed.checkpoint.storage import WriteResult
+
+from . import _dtypes, _native, _places
+from ._calls import loads
+from ._errors import Error, make_error
+from ._latest import local_folder
+from ._lazy import LazyTensor, Reading
+from ._options import Compression, Limits, ReadOptions, write_options
+from ._record import Record
+
+__all__ = ["StorageReader", "StorageWriter"]
+
+_Keys = tuple[str | int, ...]
+
+# A rank writes a shard whenever the copies that it holds reach this size.
+_MOST_COPIED_BYTES = 1 << 30
+# The metadata key for a custom planner's own data.
+_PLANNER_DATA = "torch.distributed.checkpoint.planner_data"
+_BYTES_IO = "io.BytesIO"
+
+
+class _Piece(NamedTuple):
+    """A value, or with `whole` and `offset` a box of a tensor, counted in tensorkeg's elements."""
+
+    path: _Keys
+    value: Any
+    whole: Sequence[int] = ()
+    offset: Sequence[int] = ()
+
+
+def _name(path: Sequence[object]) -> str:
+    return ".".join(map(str, path))
+
+
+def _is_path(name: object, path: object) -> bool:
+    """Whether `path` is what the default planner records for a flattened name."""
+    return isinstance(path, tuple) and all(type(key) in (str, int) for key in path) and _name(path) == name
+
+
+def _scaled(sizes: Sequence[int], dtype: Any, factor: float = 2) -> list[int]:
+    """torch counts 4-bit floats in pairs, and tensorkeg counts each."""
+    packed = dtype is getattr(torch, "float4_e2m1fn_x2", None)
+    return [*sizes[:-1], int(sizes[-1] * factor)] if packed and sizes else list(sizes)
+
+
+@functools.cache
+def _torch_dtypes() -> dict[tuple[str, str], Any]:
+    return {(name, spelling): dtype for name, spelling, dtype in _dtypes.torch_rows()}
+
+
+def _torch_dtype(tensor: LazyTensor) -> Any:
+    """None if torch has none."""
+    return _torch_dtypes().get((tensor.dtype, tensor._tensor.spelling))
+
+
+def _keeps(planner: Any, default: type, *methods: str) -> bool:
+    return all(getattr(type(planner), name, None) is getattr(default, name) for name in methods)
+
+
+def _finished(result: object) -> Any:
+    future = torch.futures.Future()
+    future.set_result(result)
+    return future
+
+
+class _Folder:
+    """What the writer and the reader share."""
+
+    def __init__(self, path: _places.Path) -> None:
+        self._folder = local_folder(path)
+
+    def reset(self, checkpoint_id: _places.Path | None = None) -> None:
+        if checkpoint_id:
+            self._folder = local_folder(checkpoint_id)
+
+    @property
+    def checkpoint_id(self) -> str:
+        return os.fsdecode(self._folder)
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: _places.Path) -> bool:
+        return _places.local_path(checkpoint_id) is not None
+
+    def prepare_local_plan(self, plan: Any) -> Any:
+        return plan
+
+    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        return plans
+
+
+class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc]
+    """Writes a .keg file for each rank, and last a manifest that makes them the folder's checkpoint.
+
+    Until every rank has finished, the folder holds its previous checkpoint, if any. All ranks must see the
+    folder, and only one save may be under way in it. The options are those of `tensorkeg.save`.
+    """
+
+    def __init__(
+        self,
+        path: _places.Path,
+        *,
+        compression: Compression | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        durable: bool = True,
+        atomic: bool = True,
+        threads: int | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        super().__init__(path)
+        self._rank = 0
+        self._options = write_options(
+            {
+                "compression": compression,
+                "metadata": metadata,
+                "durable": durable,
+                "atomic": atomic,
+                "threads": threads,
+                "limits": limits,
+            }
+        )
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("use_collectives", True):
+            raise make_error("unsupported", "with use_collectives=False no rank knows when all have finished")
+        self._rank = kwargs.get("rank", 0)
+
+    def write_data(self, plan: Any, planner: Any) -> Any:
+        options = self._options._replace(metadata=None)
+        results = []
+        for items, pieces in _batches(plan, planner):
+            shard = _native.save_shard(self._folder, self._rank, pieces, options)
+            sizes = (piece.value.nbytes if isinstance(piece.value, torch.Tensor) else 0 for piece in pieces)
+            results += [WriteResult(item.index, size, shard) for item, size in zip(items, sizes, strict=True)]
+        return _finished(results)
+
+    def finish(self, metadata: Any, results: list[list[Any]]) -> None:
+        options, data = self._options, metadata.planner_data
+        if data is not None and not (
+            isinstance(data, dict) and all(_is_path(*item) for item in data.items())
+        ):
+            options = options._replace(metadata={**(options.metadata or {}), _PLANNER_DATA: data})
+        shards = dict.fromkeys(result.storage_data for rank in results for result in rank)
+        _native.publish_shards(self._folder, list(shards), options)
+
+
+def _batches(plan: Any, planner: Any) -> Iterator[tuple[list[Any], list[_Piece]]]:
+    """A rank's items with their pieces. There is one batch unless resolving them takes much memory."""
+    gives_originals = _keeps(planner, dcp.DefaultSavePlanner, "resolve_data", "transform_object")
+    paths = plan.planner_data if isinstance(plan.planner_data, dict) else {}
+    items: list[Any] = []
+    pieces: list[_Piece] = []
+    copied = 0
+    for item in plan.items:
+        name = item.index.fqn
+        path = paths[name] if _is_path(name, paths.get(name)) else (name,)
+        items.append(item)
+        if item.type == WriteItemType.BYTE_IO:
+            pieces.append(_Piece(path, _plain_value(item, planner, gives_originals)))
+            continue
+        tensor = planner.resolve_data(item).detach()
+        if type(tensor) is not torch.Tensor and hasattr(tensor, "wait"):
+            # The result of a collective that may still be running.
+            tensor = tensor.wait()
+        box = item.tensor_data
+        pieces.append(
+            _Piece(path, tensor, _scaled(box.size, tensor.dtype), _scaled(box.chunk.offsets, tensor.dtype))
+        )
+        copied += 0 if gives_originals and (tensor.is_cpu or tensor.is_cuda) else tensor.nbytes
+        if copied >= _MOST_COPIED_BYTES:
+            yield items, pieces
+            items.clear()
+            pieces.clear()
+            copied = 0
+    if items:
+        yield items, pieces
+
+
+def _plain_value(item: Any, planner: Any, gives_originals: bool) -> Any:
+    if gives_originals:
+        value = planner.lookup_object(item.index)
+        return Record(_BYTES_IO, value.getvalue()) if type(value) is io.BytesIO else value
+    # Planners hand over a pickle, which is stored as the data that it stands for.
+    try:
+        return loads(planner.resolve_data(item).getvalue(), format="torch")
+    except Error as error:
+        message = f'"{item.index.fqn}": the planner must encode it with torch.save: {error}'
+        raise make_error("unsupported", message) from None
+
+
+class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
+    """Reads what `StorageWriter` wrote, on any number of ranks. Each reads and checks only what it needs.
+
+    The options are those of `tensorkeg.load`.
+    """
+
+    def __init__(
+        self,
+        path: _places.Path,
+        *,
+        verify: bool = True,
+        threads: int | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        super().__init__(path)
+        self._options = ReadOptions(verify=verify, threads=threads, limits=limits)
+        self._values: dict[tuple[str, tuple[int, ...]], Any] = {}
+
+    def read_metadata(self) -> Any:
+        wrap = functools.partial(LazyTensor, Reading(self._options, "torch", None, self.checkpoint_id))
+        pieces, metadata = _native.open_sharded(self._folder, self._options, wrap)
+        entries: dict[str, Any] = {}
+        paths: dict[str, _Keys] = {}
+        self._values = {}
+        for path, value, whole, offset in pieces:
+            name = _name(path)
+            if paths.setdefault(name, path) != path:
+                raise make_error("corrupt", f'{self.checkpoint_id}: two paths give the name "{name}"')
+            dtype = _torch_dtype(value) if isinstance(value, LazyTensor) else None
+            if dtype is None:
+                entries[name] = dcp.BytesStorageMetadata()
+                self._values[name, ()] = value
+                continue
+            size, start, lengths = (
+                torch.Size(_scaled(sizes, dtype, 0.5))
+                for sizes in (whole or value.shape, offset or (0,) * value.ndim, value.shape)
+            )
+            if name not in entries:
+                entries[name] = dcp.TensorStorageMetadata(dcp.TensorProperties(dtype), size, [])
+            # An empty piece may share its offset with one that is not.
+            if value.nbytes:
+                entries[name].chunks.append(dcp.ChunkStorageMetadata(start, lengths))
+                self._values[name, tuple(start)] = value
+        return dcp.Metadata(entries, (metadata or {}).get(_PLANNER_DATA, paths))
+
+    def set_up_storage_reader(self, metadata: Any, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def read_data(self, plan: Any, planner: Any) -> Any:
+        # Taken, so that the files are closed when the load is over.
+        values, self._values = self._values, {}
+        # A custom planner may give the same memory for each item.
+        at_once = _keeps(
+            planner, dcp.DefaultLoadPlanner, "resolve_tensor", "commit_tensor", "transform_tensor"
+        )
+        sources, targets = [], []
+        for item in plan.items:
+            index = item.storage_index
+            if item.type == LoadItemType.BYTE_IO:
+                planner.load_bytes(item, self._pickled(values[index.fqn, ()]))
+                continue
+            piece = values[index.fqn, tuple(index.offset)]
+            dtype = _torch_dtype(piece)
+            box = zip(_scaled(item.storage_offsets, dtype), _scaled(item.lengths, dtype), strict=True)
+            source = piece._tensor.slice([slice(start, start + length) for start, length in box])
+            target = planner.resolve_tensor(item).detach()
+            if target.shape != item.lengths:
+                message = f"expected shape {list(item.lengths)}, but the planner gave {list(target.shape)}"
+                raise make_error("mismatch", f'{self.checkpoint_id}: "{index.fqn}": {message}')
+            fits = type(target) is torch.Tensor and target.dtype is dtype and not target.is_meta
+            if fits and at_once and target.is_cpu:
+                sources.append(source)
+                targets.append(target)
+                continue
+            if fits:
+                _native.read_lazy_into(source, target, self._options)
+            else:
+                target.copy_(_native.read(source, self._options, "torch", None, self.checkpoint_id))
+            planner.commit_tensor(item, target)
+        _native.read_lazy_into(sources, targets, self._options)
+        return _finished(None)
+
+    def _pickled(self, lazy: Any) -> io.BytesIO:
+        """Planners unpickle what they are given, so it is made here, from plain data, and never by a file."""
+        value = _native.read_lazy(lazy, self._options)
+        if isinstance(value, Record) and value.type == _BYTES_IO and isinstance(value.value, bytes):
+            value = io.BytesIO(value.value)
+        pickled = io.BytesIO()
+        torch.save(value, pickled)
+        pickled.seek(0)
+        return pickled

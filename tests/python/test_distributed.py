@@ -1,0 +1,164 @@
+"""torch.distributed, its checkpoints, and their folders on one machine."""
+
+import argparse
+import io
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from ranks import whole_state
+from safetensors.torch import load_file
+from support import assert_same, raises, run_python
+
+import tensorkeg
+import tensorkeg.dcp
+from tensorkeg.dcp import StorageReader, StorageWriter
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+
+def run(*command, status=0):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    """The folder of a run, and how the jobs that made it ended."""
+    folder = tmp_path_factory.mktemp("run")
+    return folder, run(sys.executable, Path(__file__).with_name("ranks.py"), folder)
+
+
+@pytest.mark.parametrize(
+    "outcome", ["messages 0 0 0", "save 0 0 0", "killed 0 -9 0", "load 0", "load 0 0", "load 0 0 0 0 0"]
+)
+def test_each_rank_of_a_job_ends_as_it_should(jobs, outcome):
+    assert outcome in jobs[1].stdout.splitlines(), jobs[1].stdout + jobs[1].stderr
+
+
+def in_key_order(tree):
+    if isinstance(tree, list):
+        return list(map(in_key_order, tree))
+    return {key: in_key_order(tree[key]) for key in sorted(tree)} if isinstance(tree, dict) else tree
+
+
+def test_a_folder_is_one_checkpoint(jobs, keg, tmp_path):
+    for step in (10, 20):
+        assert_same(in_key_order(tensorkeg.load(jobs[0] / f"step-{step}")), in_key_order(whole_state(step)))
+    folder = jobs[0] / "step-10"
+    assert tensorkeg.open(folder).metadata == {"run": "test"}
+    assert {path.suffix for path in folder.iterdir()} == {".keg"}
+    assert "[11, 4]" in run(keg, "ls", folder).stdout
+    run(keg, "verify", folder)
+    run(keg, "convert", folder, tmp_path / "model.safetensors", "--drop-unsupported")
+    merged = load_file(tmp_path / "model.safetensors")
+    for name, tensor in whole_state(10)["model"].items():
+        assert_same(merged[f"model.{name}"], tensor)
+
+
+@pytest.mark.parametrize("reason", ["is cut off", "comes from another checkpoint"])
+def test_a_bad_shard_is_refused_and_the_step_before_is_the_latest(jobs, keg, tmp_path, reason):
+    for step in (10, 20):
+        dcp.save(whole_state(step), storage_writer=StorageWriter(tmp_path / f"step-{step}", durable=False))
+    assert tensorkeg.latest_checkpoint(tmp_path) == tmp_path / "step-20"
+    old, new = (next((tmp_path / step).glob("shard-*")) for step in ("step-10", "step-20"))
+    new.write_bytes(new.read_bytes()[:-1]) if reason == "is cut off" else shutil.copy(old, new)
+
+    with pytest.raises(dcp.CheckpointException, match=reason):
+        dcp.load(whole_state(0), storage_reader=StorageReader(tmp_path / "step-20"))
+    assert reason in run(keg, "verify", tmp_path / "step-20", status=1).stderr
+    with pytest.warns(UserWarning, match=reason):
+        assert tensorkeg.latest_checkpoint(tmp_path) == tmp_path / "step-10"
+    assert tensorkeg.latest_checkpoint(tmp_path / "missing") is None
+
+
+def test_merging_takes_bounded_memory(tmp_path):
+    printed = run_python(
+        """
+        from tensorkeg import _native, _options
+        options = _options.WriteOptions(durable=False)
+        folder = sys.argv[1].encode()
+        parts = [np.broadcast_to(np.uint8(rank), (16384, 8192)) for rank in range(3)]
+        names = [
+            _native.save_shard(folder, rank, [(("w",), part, (16384, 3 * 8192), (0, rank * 8192))], options)
+            for rank, part in enumerate(parts)
+        ]
+        _native.publish_shards(folder, names, options)
+        tensorkeg.save(tensorkeg.open(folder), sys.argv[2], durable=False)
+        print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+        """,
+        tmp_path / "step",
+        tmp_path / "merged.safetensors",
+    )
+    assert int(printed) < 160 << 10
+    assert tensorkeg.open(tmp_path / "merged.safetensors")["w"][-1, ::8192].tolist() == [0, 1, 2]
+
+
+def test_other_values_and_dtypes(tmp_path):
+    packed = torch.arange(6, dtype=torch.uint8).reshape(2, 3)
+
+    def state(seed):
+        return {
+            "args": argparse.Namespace(seed=seed),
+            "loader": io.BytesIO(bytes([seed])),
+            "array": np.full(3, seed),
+            "pair": (torch.full((2,), seed), None),
+            "list": [seed, 2],
+            "none": None if seed else 1,
+            "empty": torch.empty(0, 3),
+            "cast": torch.full((3,), seed, dtype=[torch.float64, torch.bfloat16][seed]),
+            "packed": (packed * seed).view(torch.float4_e2m1fn_x2),
+        }
+
+    dcp.save(state(1), storage_writer=StorageWriter("elsewhere"), checkpoint_id=tmp_path)
+    found, expected = state(0), state(1)
+    dcp.load(found, storage_reader=StorageReader(tmp_path))
+    assert found.pop("loader").getvalue() == expected.pop("loader").getvalue()
+    assert_same(found.pop("packed").view(torch.uint8), expected.pop("packed").view(torch.uint8))
+    assert_same(found, {**expected, "cast": expected["cast"].double()})
+
+    with pytest.raises(dcp.CheckpointException, match=r"under code.*not supported"):
+        dcp.save({"code": print}, storage_writer=StorageWriter(tmp_path))
+    with pytest.raises(dcp.CheckpointException, match="use_collectives"):
+        dcp.async_save({}, storage_writer=StorageWriter(tmp_path), use_collectives=False).result()
+    with raises("unsupported", "mounted"):
+        StorageWriter("s3://bucket/run")
+    assert tensorkeg.load(tmp_path)["list"] == [1, 2]
+
+
+def test_custom_planners(tmp_path, monkeypatch):
+    class Halving(dcp.DefaultSavePlanner):
+        def transform_object(self, item, value):
+            return value / 2 if torch.is_tensor(value) else super().transform_object(item, value)
+
+        def create_global_plan(self, plans):
+            plans, metadata = super().create_global_plan(plans)
+            metadata.planner_data = {"scale": 2}
+            return plans, metadata
+
+    class Doubling(dcp.DefaultLoadPlanner):
+        shared = torch.empty(4)
+
+        def resolve_tensor(self, item):
+            return self.shared
+
+        def commit_tensor(self, item, tensor):
+            self.lookup_tensor(item.dest_index).copy_(tensor * self.metadata.planner_data["scale"])
+
+    monkeypatch.setattr(tensorkeg.dcp, "_MOST_COPIED_BYTES", 32)
+    state = {"step": 5, **{name: torch.full((4,), float(i)) for i, name in enumerate("abc")}}
+    dcp.save(state, storage_writer=StorageWriter(tmp_path), planner=Halving())
+    assert len(list(tmp_path.glob("shard-*"))) == 2
+    found = {"step": 0, **{name: torch.empty(4) for name in "abc"}}
+    dcp.load(found, storage_reader=StorageReader(tmp_path), planner=Doubling())
+    assert_same(found, state)
+
+
+def test_a_job_is_saved_on_three_ranks_and_resumed_on_two(root):
+    assert "same weights" in run(sys.executable, root / "examples" / "resume.py").stdout
