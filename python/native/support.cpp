@@ -38,12 +38,12 @@ std::string to_text(nb::handle text) {
 }
 
 nb::object from_text(std::string_view text) {
-  if (PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogatepass")) {
+  if (PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogatepass")) {
     return nb::steal(decoded);
   }
   // Another program's bytes that are not UTF-8.
   PyErr_Clear();
-  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+  return checked(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape"));
 }
 
 void advise_huge_pages(std::span<std::byte> memory) {
