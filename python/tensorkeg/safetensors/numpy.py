@@ -28,9 +28,9 @@ def save_file(
     filename: Path,
     metadata: Mapping[str, str] | None = None,
     *,
-    durable: bool = False,
+    durable: bool = True,
 ) -> None:
-    """Writes a safetensors file atomically. Like the stock library it does not sync, unless `durable`."""
+    """Writes a safetensors file atomically. Unlike the stock library it syncs, unless `durable` is off."""
     arrays = checked_tensors(tensor_dict, _KINDS, metadata)
     _calls.save(arrays, filename, format="safetensors", metadata=metadata, durable=durable)
 

@@ -33,9 +33,9 @@ def save_file(
     filename: Path,
     metadata: Mapping[str, str] | None = None,
     *,
-    durable: bool = False,
+    durable: bool = True,
 ) -> None:
-    """Writes a safetensors file atomically. Like the stock library it does not sync, unless `durable`.
+    """Writes a safetensors file atomically. Unlike the stock library it syncs, unless `durable` is off.
 
     Tensors need not be contiguous. Those that share memory are each written in full: see `save_model`.
     """
@@ -108,7 +108,7 @@ def save_model(
     metadata: Mapping[str, str] | None = None,
     force_contiguous: bool = True,
     *,
-    durable: bool = False,
+    durable: bool = True,
 ) -> None:
     """Saves a model's state, with one name for each set of tied tensors.
 
