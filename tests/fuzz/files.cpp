@@ -1,10 +1,11 @@
-// Targets for each file format and the index of shards, through the public API.
+// Targets for each file format, sharded folders and messages, through the public API.
 
 #include "support/files.hpp"
 
 #include <algorithm>
 
 #include "archive/endpoints.hpp"
+#include "codec/checksum.hpp"
 #include "core/bytes.hpp"
 #include "core/text.hpp"
 #include "formats/keg/framing.hpp"
@@ -13,6 +14,8 @@
 #include "fuzz/targets.hpp"
 #include "support/framed.hpp"
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/message.hpp"
+#include "tensorkeg/sharded.hpp"
 #include "tensorkeg/writer.hpp"
 
 namespace keg::fuzz {
@@ -198,12 +201,66 @@ std::vector<Bytes> shard_index_seeds() {
       "zeros": "a.safetensors", "scalar": "a.safetensors", "\u0062": "./b.pt"}})")};
 }
 
+/// The input is the only shard of a checkpoint.
+bool shard(Data bytes) {
+  static const test::TempDir folder;
+  const std::string name = "shard-0-0123456789abcdef.keg";
+  std::filesystem::remove(folder / name);
+  test::write_file(folder / name, bytes);
+  return works([&] { publish_shards(folder.path(), {name}, {.durable = false, .limits = kLimits}); }) &&
+         exercise(folder.path(), "", bytes.size());
+}
+
+std::vector<Bytes> shard_seeds() {
+  const test::TempDir folder;
+  const std::vector<Piece> pieces{{{"w"}, counting(DType::kF32, {2, 4}, 0), {3, 4}, {0, 0}},
+                                  {{"w"}, counting(DType::kF32, {1, 3}, 1), {3, 4}, {2, 0}},
+                                  {{"w"}, counting(DType::kF32, {1, 1}, 2), {3, 4}, {2, 3}},
+                                  {{"list", 0}, "text"},
+                                  {{"list", 1}, counting(DType::kU4, {2}, 3)}};
+  return {test::read_file(folder / save_shard(folder.path(), 0, pieces, {.durable = false}))};
+}
+
+/// The input is what `send_blocks` sends. What follows its lead is decoded too, cut into two buffers.
+bool message(Data bytes) {
+  constexpr std::size_t kLeadBytes = 16;
+  if (bytes.size() < kLeadBytes) return false;
+  const ReceiveOptions options{.max_bytes = 1 << 20, .read = reading("")};
+  const Data whole = bytes.subspan(kLeadBytes);
+  const std::size_t cut = codec::crc32c(whole) % (whole.size() + 1);
+  const Bytes front(whole.begin(), whole.begin() + cut);
+  const Data buffers[] = {front, whole.subspan(cut)};
+  const bool decodes =
+      works([&] { save_again(decode_message(buffers, {}, options.read), {.format = "keg"}); });
+
+  const auto receive = [&](std::span<std::byte> out) {
+    if (out.size() > bytes.size()) throw Error(Code::kTruncated, "the sender has gone");
+    std::ranges::copy(bytes.first(out.size()), out.begin());
+    bytes = bytes.subspan(out.size());
+  };
+  return works([&] { save_again(receive_blocks(receive, options), {.format = "keg"}); }) && decodes;
+}
+
+std::vector<Bytes> message_seeds() {
+  std::vector<Bytes> seeds;
+  for (const Bytes& file : written("keg")) {
+    for (const Compression compression : {Compression::kNone, Compression::kAuto}) {
+      Bytes& seed = seeds.emplace_back();
+      send_blocks(Message(load(file, reading("")), {.compression = compression}),
+                  [&](Data block) { seed.insert(seed.end(), block.begin(), block.end()); });
+    }
+  }
+  return seeds;
+}
+
 }  // namespace
 
 Targets file_targets() {
   Targets targets{{"pickle", pickle, pickle_seeds},
                   {"keg-index", keg_index, keg_index_seeds},
-                  {"shard-index", shard_index, shard_index_seeds}};
+                  {"shard-index", shard_index, shard_index_seeds},
+                  {"shard", shard, shard_seeds},
+                  {"message", message, message_seeds}};
   for (const std::string_view name : format_names()) {
     const std::string format(name);
     targets.push_back(
