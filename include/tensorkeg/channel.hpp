@@ -48,7 +48,7 @@ class Channel {
 
   /// The tensors may be changed as soon as either returns.
   void send(const Message& message);
-  void send(const Value& tree, const WriteOptions& options = {}) { send(Message(tree, options)); }
+  void send(const Value& tree, const WriteOptions& options = {});
 
   [[nodiscard]] Value receive(const ReceiveOptions& options = {});
   /// Waits for the start of a message. Returns false if the peer has closed its end instead.

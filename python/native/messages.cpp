@@ -170,6 +170,14 @@ void bind_channel(nb::module_& module) {
                     return without_gil([&] { return Channel::connect(address, options); });
                   })
       .def("send", nb::overload_cast<const Message&>(&Channel::send), Unlocked())
+      .def(
+          "send_object",
+          [](Channel& self, nb::handle object, nb::handle given) {
+            const WriteOptions options = to_write_options(given);
+            const Value tree = to_value(object, {}, options.limits);
+            without_gil([&] { self.send(tree, options); });
+          },
+          "obj"_a.none(), "options"_a.none())
       .def("receive",
            [](Channel& self, nb::handle given) {
              return receive_object(given,

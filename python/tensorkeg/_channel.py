@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import make_error
-from ._messages import ReceiveKeywords, SendKeywords, encoded, receiving, size_option
+from ._messages import Message, ReceiveKeywords, SendKeywords, encoded, receiving, size_option
+from ._options import write_options
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self, Unpack
@@ -75,7 +76,10 @@ class Channel:
 
     def send(self, obj: Any, **options: Unpack[SendKeywords]) -> None:
         """Sends a `Message`, or whatever `save` takes. Its arrays may be changed as soon as this returns."""
-        self._open().send(encoded(obj, options))
+        if isinstance(obj, Message):
+            self._open().send(encoded(obj, options))
+        else:
+            self._open().send_object(obj, write_options(options) if options else None)
 
     def receive(self, **options: Unpack[ReceiveKeywords]) -> Any:
         """Returns the next object. It stays valid and unchanged without the channel, and without the peer.

@@ -9,6 +9,7 @@
 #include "io/socket.hpp"
 #include "net/decode.hpp"
 #include "net/inbound.hpp"
+#include "net/outbound.hpp"
 #include "net/segments.hpp"
 #include "tensorkeg/torsh.hpp"
 
@@ -51,6 +52,19 @@ class SocketInbound final : public net::Inbound {
   io::Fd passed_;
   io::Buffer buffer_;
   std::span<std::byte> ahead_;
+};
+
+class SocketSink final : public Sink {
+ public:
+  SocketSink(const io::Socket& socket, const io::Deadline& deadline, std::uint64_t& sent)
+      : socket_(socket), deadline_(deadline), sent_(sent) {}
+
+  void write(std::span<const std::byte> bytes) override { socket_.send({&bytes, 1}, deadline_, sent_); }
+
+ private:
+  const io::Socket& socket_;
+  const io::Deadline& deadline_;
+  std::uint64_t& sent_;
 };
 
 // Sending, or receiving.
@@ -153,6 +167,15 @@ void Channel::send(const Message& message) {
     } else {
       impl_->socket.send(message.buffers(), deadline, sent);
     }
+  });
+}
+
+void Channel::send(const Value& tree, const WriteOptions& options) {
+  auto layout = impl_->options.shared_memory ? std::nullopt : net::layout_to_stream(tree, options);
+  if (!layout) return send(Message(tree, options));
+  impl_->send([&](const io::Deadline& deadline, std::uint64_t& sent) {
+    SocketSink sink(impl_->socket, deadline, sent);
+    net::stream(*layout, options, sink);
   });
 }
 

@@ -6,6 +6,8 @@
 
 #include "archive/read.hpp"
 #include "core/tensor.hpp"
+#include "device/driver.hpp"
+#include "engine/devices.hpp"
 #include "formats/keg/decode.hpp"
 #include "io/memory.hpp"
 #include "net/buffers.hpp"
@@ -134,32 +136,44 @@ Value Decoding::finish(bool may_view) && {
     adopt_destinations();
   }
   if (may_view && !chooses_memory(options_)) take_views();
-  if (std::ranges::none_of(tensors_, &Tensor::is_lazy)) return std::move(tree_);
-  if (!options_.mmap) return read(std::move(tree_), options_);
-  ReadOptions copying = options_;
-  copying.mmap = false;
-  return read(std::move(tree_), copying);
+  std::erase_if(tensors_, [](const Tensor* tensor) { return !tensor->is_lazy(); });
+  if (tensors_.empty() && !chooses_memory(options_)) return std::move(tree_);
+  engine::Control control(options_);
+  engine::place(tensors_, options_, control);
+  engine::load(tensors_, options_.verify, false, control);
+  return std::move(tree_);
+}
+
+void Decoding::give_memory(std::span<Tensor* const> tensors) {
+  const std::vector<std::optional<Tensor>> chosen = engine::choose_memory(tensors, options_);
+  std::vector<std::uint64_t> sizes(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) sizes[i] = chosen[i] ? 0 : tensors[i]->byte_size();
+  const std::vector<std::shared_ptr<std::byte>> memory = io::allocate(sizes);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& lazy = *tensors[i];
+    copies_.push_back({lazy, chosen[i] ? *chosen[i] : at_memory(lazy, {memory[i].get(), memory[i], true})});
+  }
 }
 
 std::optional<std::vector<engine::Copy>> Decoding::place() {
-  if (chooses_memory(options_)) return {};
   std::unordered_set<const engine::Blob*> taken;
   for (const engine::Copy& copy : copies_) {
-    if (!engine::is_plain_memory(copy.to) || !taken.insert(&blob_of(copy.from)).second) return {};
+    if (!taken.insert(&blob_of(copy.from)).second) return {};
   }
-  std::vector<const Tensor*> others;
-  std::vector<std::uint64_t> sizes;
+  std::vector<Tensor*> others;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     if (first_tied_[i] != i) continue;
     const engine::Blob& blob = blob_of(*tensors_[i]);
     if (!blob.plain_offset()) return {};
-    if (taken.contains(&blob)) continue;
-    others.push_back(tensors_[i]);
-    sizes.push_back(blob.size);
+    if (!taken.contains(&blob)) others.push_back(tensors_[i]);
   }
-  std::vector<std::shared_ptr<std::byte>> memory = io::allocate(sizes);
-  for (std::size_t i = 0; i < others.size(); ++i) {
-    copies_.push_back({*others[i], at_memory(*others[i], {memory[i].get(), memory[i], true})});
+  give_memory(others);
+  for (const engine::Copy& copy : copies_) {
+    if (device::is_on_device(copy.to)) {
+      device::expect_usable(copy.to);
+    } else if (!copy.to.is_dense()) {
+      return {};
+    }
   }
   std::vector<engine::Copy> ordered = copies_;
   std::erase_if(ordered, [](const engine::Copy& copy) { return copy.to.byte_size() == 0; });

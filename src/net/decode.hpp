@@ -30,6 +30,7 @@ class Decoding {
 
  private:
   void expect(const Value& like) const;
+  void give_memory(std::span<Tensor* const> tensors);
   void adopt_destinations();
   void take_views();
 

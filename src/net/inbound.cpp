@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/tensor.hpp"
+#include "device/ring.hpp"
 #include "io/memory.hpp"
 #include "net/buffers.hpp"
 #include "net/decode.hpp"
@@ -32,11 +33,20 @@ void read_until(Inbound& inbound, std::uint64_t end, Buffers& buffers) {
 }
 
 // Each chunk is checked as soon as it is whole, while it is in the cache.
-void read_in_place(Inbound& inbound, const engine::Copy& copy, bool verify) {
+void read_in_place(Inbound& inbound, const engine::Copy& copy, bool verify, device::Ring& uploads) {
   const engine::Blob& blob = *Tensor::Impl::of(copy.from).blob;
   const std::uint64_t start = blob.chunks[0].offset;
   if (start < inbound.position()) blob.fail(Code::kCorrupt, "its bytes overlap those before them");
   inbound.skip(start - inbound.position());
+  if (device::is_on_device(copy.to)) {
+    for (const engine::Chunk& chunk : blob.chunks) {
+      uploads.upload(copy.to, chunk.offset - start, chunk.size, [&](std::byte* pinned) {
+        inbound.read({pinned, chunk.size});
+        if (verify) blob.check(chunk, pinned);
+      });
+    }
+    return;
+  }
   std::byte* to = copy.to.data();
   std::uint64_t done = 0;
   for (const engine::Chunk& chunk : blob.chunks) {
@@ -133,10 +143,12 @@ Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& option
   }
   engine::Control control(options.read);
   for (const engine::Copy& copy : *copies) control.expect(copy.to.byte_size());
+  device::Ring uploads(device::Direction::kToDevice);
   control.run(copies->size(), 1, [&](std::size_t i, int) {
-    read_in_place(inbound, (*copies)[i], options.read.verify);
+    read_in_place(inbound, (*copies)[i], options.read.verify, uploads);
     control.advance((*copies)[i].to.byte_size());
   });
+  uploads.finish();
   inbound.skip(size - inbound.position());
   return std::move(decoding).finish_placed();
 }

@@ -5,12 +5,13 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "archive/save.hpp"
 #include "core/tensor.hpp"
+#include "core/tree.hpp"
 #include "engine/read.hpp"
 #include "engine/write.hpp"
 #include "formats/keg/keg.hpp"
 #include "io/memory.hpp"
+#include "net/outbound.hpp"
 
 // Encoding.
 namespace keg {
@@ -86,13 +87,7 @@ Bytes header_of(const engine::Layout& layout) {
 }  // namespace
 
 Message::Message(const Value& tree, const WriteOptions& options) {
-  if (!options.format.empty() && options.format != "keg") {
-    fail(Code::kInvalidArgument, "a message is always in the keg format, and cannot be {}",
-         quote(options.format));
-  }
-  TreeLimits counted(options.limits, "");
-  archive::check_options({}, options, counted);
-  counted.add_tree(tree);
+  net::check_message(tree, options);
 
   auto contents = std::make_shared<Contents>();
   engine::Layout& layout = contents->layout;

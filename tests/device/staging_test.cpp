@@ -1,11 +1,13 @@
 #include <cstdlib>
 #include <fstream>
+#include <future>
 #include <random>
 
 #include "core/tree.hpp"
 #include "device/fixture.hpp"
 #include "support/files.hpp"
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/channel.hpp"
 #include "tensorkeg/writer.hpp"
 
 namespace keg::test {
@@ -292,7 +294,10 @@ TEST_F(Staging, KeepsHostMemoryBounded) {
   constexpr std::int64_t kColumns = 32 << 10;
   constexpr std::uint64_t kSize = kRows * kColumns;
   const TempDir folder;
-  const Tensor host = random_tensor(DType::kU64, {kSize / 8});
+  // Overlapping windows give rows that all differ, for far fewer random numbers.
+  const Tensor seed = random_tensor(DType::kU64, {kRows + kColumns / 8});
+  const Tensor windows = Tensor::share(nullptr, seed.data(), DType::kU64, {kRows, kColumns / 8}, {{1, 1}});
+  const Tensor host = windows.clone().reshape({kSize / 8});
   const Tensor tensor = to_device(host);
   const Tensor row = host.slice({{0, 512}});
   EXPECT_LT(host_growth([&] { save(folder / "large.keg", tensor, {.durable = false, .threads = 2}); }),
@@ -301,12 +306,49 @@ TEST_F(Staging, KeepsHostMemoryBounded) {
   EXPECT_LT(host_growth([&] { load_into(folder / "large.keg", tensor, {.threads = 2}); }), kSize / 4);
   EXPECT_EQ(to_host(tensor), host);
 
+  std::pair<Channel, Channel> ends = Channel::pair();
+  const Tensor received = to_device(host);
+  read_into(Tensor::share(nullptr, row.data(), DType::kU64, host.shape(), {.strides = {0}}), received);
+  EXPECT_LT(host_growth([&] {
+              auto sent = std::async([&] { ends.first.send(tensor); });
+              static_cast<void>(ends.second.receive({.into = received}));
+              sent.get();
+            }),
+            kSize / 4);
+  EXPECT_EQ(to_host(received), host);
+
   // Stored out of order, as a torch file may have it.
   const std::vector<Slice> reversed{{.step = -1}};
   const Tensor lazy = open(folder / "large.keg").tree().as_tensor().reshape({kRows, kColumns / 8});
   const Tensor rows = tensor.reshape(lazy.shape());
   EXPECT_LT(host_growth([&] { read_into(lazy.slice(reversed), rows, {.threads = 2}); }), kSize / 2);
   EXPECT_EQ(to_host(rows), host.reshape(lazy.shape()).slice(reversed));
+}
+
+TEST_F(Staging, SendsAndReceivesMessages) {
+  const Value tree = model();
+  const Value on_device = all_to_device(tree);
+  const Message message(on_device);
+  EXPECT_EQ(decode_message(message.buffers()), tree);
+  EXPECT_EQ(all_to_host(decode_message(message.buffers(), {}, {.device = last()})), tree);
+
+  for (const bool shared_memory : {false, true}) {
+    for (const Compression compression : {Compression::kNone, Compression::kAuto}) {
+      std::pair<Channel, Channel> ends = Channel::pair({.shared_memory = shared_memory});
+      auto sent = std::async([&] { ends.first.send(on_device, {.compression = compression}); });
+      const Tensor large = to_device(weights({1500, 1001}, 7));
+      const Tensor medium = weights({300, 333}, 7);
+      const Value received = ends.second.receive(
+          {.into = Map{{"large", large}, {"medium", medium}}, .read = {.device = last()}});
+      sent.get();
+      EXPECT_TRUE(received.at("large").as_tensor().is_tied_to(large));
+      EXPECT_TRUE(received.at("medium").as_tensor().is_tied_to(medium));
+      EXPECT_EQ(to_host(large), tree.at("large").as_tensor());
+      EXPECT_EQ(medium, tree.at("medium").as_tensor());
+      EXPECT_EQ(received.at("small3").as_tensor().device(), last());
+      EXPECT_EQ(to_host(received.at("small3").as_tensor()), tree.at("small3").as_tensor());
+    }
+  }
 }
 
 TEST_F(Staging, SendsNoDamagedChunkToTheDevice) {

@@ -6,6 +6,7 @@ The mock has no kernels, so they use only allocation, views and dense copies.
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -198,6 +199,20 @@ def test_a_writer(gpu, path):
         for name, tensor in model().items():
             writer.add(name, tensor.to(gpu))
     assert_same(tensorkeg.load(path), model())
+
+
+def test_messages(gpu):
+    message = tensorkeg.Message(moved(model(), gpu))
+    assert_on(gpu, tensorkeg.decode_message(message.buffers, device=gpu), model())
+
+    sender, receiver = tensorkeg.Channel.pair(timeout=60)
+    into = {"large": torch.nn.Parameter(weights(1001, 1500).to(gpu).t())}
+    with sender, receiver, ThreadPoolExecutor() as pool:
+        sent = pool.submit(sender.send, moved(model(), gpu))
+        received = receiver.receive(into=into, device=gpu)
+        sent.result()
+    assert received["large"].is_set_to(into["large"])
+    assert_on(gpu, {**received, "large": received["large"].t()}, {**model(), "large": model()["large"].t()})
 
 
 def test_the_safetensors_calls(gpu, tmp_path):
