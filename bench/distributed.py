@@ -115,9 +115,15 @@ def checkpoints(rank: int, folder: Path, rounds: int) -> None:
                 while file.read(1 << 20):
                     pass
 
-    compare(
-        "Save 1 GiB of DTensors, synced", 1 << 30, rounds, {name: save(name) for name in storages}, remove
-    )
+    def write_bytes() -> None:
+        (folder / "write + fsync").mkdir(exist_ok=True)
+        with (folder / "write + fsync" / str(rank)).open("wb", buffering=0) as file:
+            for tensor in state.values():
+                file.write(tensor.to_local().numpy())
+            os.fsync(file.fileno())
+
+    savers = {**{name: save(name) for name in storages}, "write + fsync": write_bytes}
+    compare("Save 1 GiB of DTensors, synced", 1 << 30, rounds, savers, remove)
     compare("Load them, cold cache", 1 << 30, rounds, {name: load(name) for name in storages}, evict)
     compare("Load them, warm cache", 1 << 30, rounds, {name: load(name) for name in storages}, warm)
 

@@ -64,6 +64,7 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("spelling", [](const Tensor& self) { return from_text(self.attributes().dtype_spelling); })
       .def_prop_ro("saved_on",
                    [](const Tensor& self) { return from_text(to_string(self.attributes().saved_on)); })
+      .def_prop_ro("framework", [](const Tensor& self) { return name_of(self.attributes().framework); })
       .def_prop_ro("shape", shape_of)
       .def_prop_ro("nbytes", &Tensor::byte_size)
       .def_prop_ro("stored_bytes", [](const Tensor& self) { return storage_of(self).stored_bytes; })

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.metadata import TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
 from torch.distributed.checkpoint.storage import WriteResult
 
@@ -232,7 +233,9 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
             name = _name(path)
             if paths.setdefault(name, path) != path:
                 raise make_error("corrupt", f'{self.checkpoint_id}: two paths give the name "{name}"')
-            dtype = _torch_dtype(value) if isinstance(value, LazyTensor) else None
+            # To torch, another library's array is an object like any other.
+            is_tensor = isinstance(value, LazyTensor) and value._tensor.framework in ("torch", None)
+            dtype = _torch_dtype(value) if is_tensor else None
             if dtype is None:
                 entries[name] = dcp.BytesStorageMetadata()
                 self._values[name, ()] = value
@@ -242,7 +245,7 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
                 for sizes in (whole or value.shape, offset or (0,) * value.ndim, value.shape)
             )
             if name not in entries:
-                entries[name] = dcp.TensorStorageMetadata(dcp.TensorProperties(dtype), size, [])
+                entries[name] = dcp.TensorStorageMetadata(TensorProperties(dtype), size, [])
             # An empty piece may share its offset with one that is not.
             if value.nbytes:
                 entries[name].chunks.append(dcp.ChunkStorageMetadata(start, lengths))

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -153,5 +154,7 @@ def run_job(job, ranks, folder):
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    # DTensor imports this when first used, which would take seconds in each rank.
+    importlib.import_module("torch._dynamo")
     for job, ranks in ((messages, 3), (save, 3), (killed, 3), (load, 1), (load, 2), (load, 5)):
         run_job(job, ranks, Path(sys.argv[1]))

@@ -63,7 +63,7 @@ def test_a_folder_is_one_checkpoint(jobs, keg, tmp_path):
 
 
 @pytest.mark.parametrize("reason", ["is cut off", "comes from another checkpoint"])
-def test_a_bad_shard_is_refused_and_the_step_before_is_the_latest(jobs, keg, tmp_path, reason):
+def test_a_bad_shard_is_refused_and_the_step_before_is_the_latest(keg, tmp_path, reason):
     for step in (10, 20):
         dcp.save(whole_state(step), storage_writer=StorageWriter(tmp_path / f"step-{step}", durable=False))
     assert tensorkeg.latest_checkpoint(tmp_path) == tmp_path / "step-20"
@@ -72,7 +72,7 @@ def test_a_bad_shard_is_refused_and_the_step_before_is_the_latest(jobs, keg, tmp
 
     with pytest.raises(dcp.CheckpointException, match=reason):
         dcp.load(whole_state(0), storage_reader=StorageReader(tmp_path / "step-20"))
-    assert reason in run(keg, "verify", tmp_path / "step-20", status=1).stderr
+    assert reason in run(keg, "verify", tmp_path / "step-20", status=1).stdout
     with pytest.warns(UserWarning, match=reason):
         assert tensorkeg.latest_checkpoint(tmp_path) == tmp_path / "step-10"
     assert tensorkeg.latest_checkpoint(tmp_path / "missing") is None
@@ -125,7 +125,7 @@ def test_other_values_and_dtypes(tmp_path):
 
     with pytest.raises(dcp.CheckpointException, match=r"under code.*not supported"):
         dcp.save({"code": print}, storage_writer=StorageWriter(tmp_path))
-    with pytest.raises(dcp.CheckpointException, match="use_collectives"):
+    with raises("unsupported", "use_collectives"):
         dcp.async_save({}, storage_writer=StorageWriter(tmp_path), use_collectives=False).result()
     with raises("unsupported", "mounted"):
         StorageWriter("s3://bucket/run")
