@@ -129,7 +129,14 @@ io::ReaderPtr SegmentReceiver::open(const Front& bytes, const io::Fd& passed, co
     }
     memory = std::make_shared<io::SharedMemory>(passed, name);
   }
-  if (!memory || !fits(kMessageAt, notice.size, memory->bytes().size())) damaged();
+  // Each sender numbers its own slots. Another's segment would hold a stale message with sound checksums.
+  if (!memory || state_of(*memory) != kSent) {
+    fail(Code::kCorrupt,
+         "{}: a message's shared memory is not where its notice says. With shared memory, only one Channel, "
+         "in one process, may use each end of a socket",
+         printable(name));
+  }
+  if (!fits(kMessageAt, notice.size, memory->bytes().size())) damaged();
 
   // The peer can write to these bytes, so they are not offered as `memory()`: codecs then work on a copy.
   auto message = std::make_shared<Buffers>(name, notice.size);
