@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import socket
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._errors import make_error
+from ._errors import ClosedError, make_error
 from ._messages import Message, ReceiveKeywords, SendKeywords, encoded, receiving, size_option
 from ._options import write_options
 
@@ -104,8 +105,10 @@ class Channel:
         return self._open().wait()
 
     def __iter__(self) -> Iterator[Any]:
-        while self.wait():
-            yield self.receive()
+        # After a `wait`, another thread could take the last message first.
+        with contextlib.suppress(ClosedError):
+            while True:
+                yield self.receive()
 
     def send_frame(self, data: Buffer, *, max_bytes: int = _TORSH_LIMIT) -> None:
         """Sends bytes in ToRSh's framing: after their length, a big-endian u32."""
@@ -148,10 +151,14 @@ class Listener:
         self.address = os.fsdecode(listener.address)
         """What it is bound to, in the form that `Channel.connect` takes."""
 
-    def accept(self) -> Channel:
+    def _open(self) -> _native.Listener:
         if (listener := self._listener) is None:
             raise make_error("invalid_argument", f"{self.address}: the listener is closed")
-        return Channel._adopt(listener.accept())
+        return listener
+
+    def accept(self) -> Channel:
+        # In a local variable, an error's traceback would keep the listener open after `close`.
+        return Channel._adopt(self._open().accept())
 
     def close(self) -> None:
         """Stops listening, and removes a Unix socket's file."""

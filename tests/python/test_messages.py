@@ -187,6 +187,34 @@ def test_a_plain_socket_can_be_the_peer():
             channel.receive()
 
 
+def test_two_senders_on_one_socket_never_give_a_stale_message():
+    theirs, ours = socket.socketpair()
+    with theirs, ours, Channel(ours, timeout=120) as receiver:
+        senders = [Channel(theirs, shared_memory=True) for _ in range(2)]
+        for i, sender in enumerate(senders):
+            sender.send(np.full(50_000, i))
+            assert receiver.receive()[0] == i
+        senders[0].send(np.full(50_000, 2))
+        with raises("corrupt", "only one Channel"):
+            receiver.receive()
+
+
+def test_a_listener_closes_while_its_error_is_kept(tmp_path):
+    with pytest.raises(TimeoutError) as kept, Listener(f"unix:{tmp_path}/s", timeout=0) as listener:
+        listener.accept()
+    assert kept.value.__traceback__ and not (tmp_path / "s").exists()
+
+
+def test_threads_that_iterate_over_one_channel_all_end():
+    sender, receiver = Channel.pair(timeout=120)
+    with ThreadPoolExecutor(4) as pool:
+        takers = [pool.submit(list, receiver) for _ in range(4)]
+        with sender:
+            for i in range(200):
+                sender.send(i)
+        assert sorted(i for taker in takers for i in taker.result()) == list(range(200))
+
+
 def test_shutdown_wakes_a_thread():
     first, _second = Channel.pair()
     threading.Timer(0.05, first.shutdown).start()
