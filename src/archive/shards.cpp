@@ -152,6 +152,12 @@ std::string main_file(const std::string& folder, const std::vector<std::string>&
     fail(Code::kTruncated, "{}: the folder holds shards but no {}, so their save did not finish",
          printable(folder), kManifestName);
   }
+  if (std::ranges::count(names, kManifestName) == 0 && std::ranges::any_of(names, ends_with(".distcp"))) {
+    fail(Code::kUnsupported,
+         "{}: torch's own FileSystemWriter saved this checkpoint. Load it with torch's FileSystemReader, and "
+         "save it with tensorkeg.dcp.StorageWriter",
+         printable(folder));
+  }
   // Ours, then the order in which transformers looks, and then whatever is alone of its kind.
   const std::function<bool(std::string_view)> rules[] = {
       is_called(kManifestName),
