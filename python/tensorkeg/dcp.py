@@ -6,6 +6,8 @@
 
 from __future__ import annotations
 
+import argparse
+import collections
 import functools
 import io
 import os
@@ -199,10 +201,27 @@ def _plain_value(item: Any, planner: Any, gives_originals: bool) -> Any:
         return Record(_BYTES_IO, value.getvalue()) if type(value) is io.BytesIO else value
     # Planners hand over a pickle, which is stored as the data that it stands for.
     try:
-        return loads(planner.resolve_data(item).getvalue(), format="torch")
+        value = loads(planner.resolve_data(item).getvalue(), format="torch")
     except Error as error:
         message = f'"{item.index.fqn}": the planner must encode it with torch.save: {error}'
         raise make_error("unsupported", message) from None
+    if isinstance(value, Record) and value.type == "_io.BytesIO":
+        return Record(_BYTES_IO, value.value[0])
+    # Loading would give the record in place of the object.
+    for record in _records(value):
+        message = f'"{item.index.fqn}": the type {record.type} is not supported: convert it to plain data'
+        raise make_error("unsupported", message)
+    return value
+
+
+def _records(value: Any) -> Iterator[Record]:
+    if isinstance(value, Record):
+        yield value
+    elif isinstance(value, argparse.Namespace):
+        yield from _records(vars(value))
+    elif isinstance(value, (dict, list, tuple, set, frozenset, collections.deque)):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from _records(part)
 
 
 class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
