@@ -1,6 +1,7 @@
 #include "archive/read.hpp"
 
 #include <algorithm>
+#include <exception>
 
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
@@ -98,8 +99,25 @@ std::vector<engine::Copy> archive::match_tensors(const Value& source, const Valu
 }
 
 void read_into(const Value& source, const Value& destination, const ReadOptions& options) {
-  engine::Control control(options);
+  // What `progress` throws counts as a cancel, so that it too waits for a delta that is half applied.
+  std::exception_ptr thrown;
+  ReadOptions deferring{.threads = options.threads};
+  if (options.progress) {
+    deferring.progress = [&](std::uint64_t done, std::uint64_t total) {
+      try {
+        if (!thrown) options.progress(done, total);
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+    };
+  }
+  deferring.cancelled = [&] {
+    if (thrown) std::rethrow_exception(thrown);
+    return options.cancelled && options.cancelled();
+  };
+  engine::Control control(deferring);
   engine::copy(archive::match_tensors(source, destination), options.verify, control);
+  if (thrown) std::rethrow_exception(thrown);
 }
 
 Storage storage_of(const Tensor& tensor) {

@@ -1,5 +1,6 @@
 """Compression, and files that store only what differs from a base."""
 
+import io
 import signal
 import time
 
@@ -86,3 +87,18 @@ def test_a_wrong_or_missing_base_says_so(chain, path):
     with pytest.raises(tensorkeg.Error, match="base"):
         tensorkeg.save(version(1), chain[0], base=chain[0])
     assert_same(tensorkeg.load(chain[0]), version(0))
+
+
+def test_a_failing_progress_function_does_not_leave_a_delta_half_applied():
+    def fail(done, total):
+        if live[0] != 0:
+            raise BrokenPipeError
+        time.sleep(0.06)
+
+    live = np.zeros(3 << 20, "float32")
+    new = live.copy()
+    new[::1000] = 1
+    delta = io.BytesIO(tensorkeg.dumps(new, base=live))
+    with pytest.raises(BrokenPipeError):
+        tensorkeg.load_into(delta, live, base=live, progress=fail, threads=1)
+    assert_same(live, new)
