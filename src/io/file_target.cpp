@@ -246,11 +246,11 @@ class FileInPlace final : public Target {
   bool whole_ = false;
 };
 
-// A named pipe or a device, which must not be replaced.
+// A named pipe or a device, which must not be replaced, or a file with no name, which cannot be.
 class SpecialFile final : public Target {
  public:
   explicit SpecialFile(std::string path)
-      : path_(std::move(path)), file_(Fd::open(AT_FDCWD, path_.c_str(), O_WRONLY | O_NOCTTY)) {
+      : path_(std::move(path)), file_(Fd::open(AT_FDCWD, path_.c_str(), O_WRONLY | O_NOCTTY | O_TRUNC)) {
     if (!file_) fail_os(errno, path_, "open it for writing");
   }
   void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
@@ -272,8 +272,13 @@ std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool d
     old.reset();
   }
   if (old && !S_ISREG(old->st_mode)) return std::make_unique<SpecialFile>(path);
-  if (atomic) return std::make_unique<AtomicFile>(Place(path, old), durable);
-  return std::make_unique<FileInPlace>(Place(path, old), durable);
+  Place place(path, old);
+  // This is how a link in /proc/self/fd shows a memfd, or a temporary file that was unlinked.
+  if (old && old->st_nlink == 0 && std::string_view(place.name()).ends_with(" (deleted)")) {
+    return std::make_unique<SpecialFile>(path);
+  }
+  if (atomic) return std::make_unique<AtomicFile>(std::move(place), durable);
+  return std::make_unique<FileInPlace>(std::move(place), durable);
 }
 
 }  // namespace keg::io

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import signal
+import tempfile
 import threading
 
 import fsspec
@@ -172,3 +173,12 @@ def test_a_missing_url_is_named_without_its_secrets(store):
 def test_a_file_url_is_a_path(path):
     tensorkeg.save(STATE, f"file://{path}")
     assert_same(tensorkeg.load(path), STATE)
+
+
+def test_the_path_of_a_descriptor_reaches_a_file_with_no_name(tmp_path):
+    with tempfile.TemporaryFile(dir=tmp_path, buffering=0) as file:
+        file.write(bytes(10_000))
+        tensorkeg.save(noise(10), f"/dev/fd/{file.fileno()}")
+        file.seek(0)
+        assert file.read() == tensorkeg.dumps(noise(10))
+    assert not os.listdir(tmp_path)
