@@ -65,7 +65,7 @@ class _Saver:
         self._places_left.release()
 
     def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
-        options = write_options(keywords)
+        options = write_options(keywords, place)
         if (path := _places.local_path(place)) is not None and not os.path.isabs(path):
             place = os.path.join(os.getcwdb(), path)
         future = _Save()

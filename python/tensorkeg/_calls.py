@@ -80,7 +80,8 @@ def save(
             "limits": limits,
             "progress": progress or None,
             "storage_options": storage_options,
-        }
+        },
+        path,
     )
     with _places.writing(path, storage_options) as output:
         _native.save(obj, output, options)

@@ -101,11 +101,24 @@ def _open_base(options: ReadOptions | WriteOptions) -> Any:
         raise make_error("base", f"the base is missing: {error}", error.errno or 0) from None
 
 
-def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
+def _refuse_own_base(base: Any, target: Any) -> None:
+    """The library knows a base only by the path it opened, so it misses a URL or a file object."""
+    if not _places.is_place(target) or not _places.is_place(base) or hasattr(target, "write"):
+        return
+    if _places.address_of(base) == _places.address_of(target):
+        raise make_error(
+            "base",
+            f"{_places.name_of(target)}: a delta cannot be saved over its own base, without which it "
+            "could not be read. Give it another name",
+        )
+
+
+def write_options(keywords: Mapping[str, Any], target: Any = None) -> WriteOptions:
     """Opens the base and makes the progress bar."""
     options = WriteOptions(**keywords)
     if options.base is None and options.metadata is None and options.progress is None:
         return options
+    _refuse_own_base(options.base, target)
     if options.metadata is not None and not isinstance(options.metadata, Mapping):
         raise make_error(
             "invalid_argument", f"metadata must be a dict, not {type(options.metadata).__name__}"

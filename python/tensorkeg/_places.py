@@ -64,6 +64,13 @@ def name_of(place: object) -> str:
     return os.fsdecode(name) if isinstance(name, (str, bytes)) else "<file object>"
 
 
+def address_of(place: object) -> str:
+    """Equal for the paths, URLs and file objects that lead to one file."""
+    if is_url(place) and local_path(place) is None:
+        return name_of(place)
+    return os.path.realpath(name_of(local_path(place) or place))
+
+
 def _file_system(url: str, storage_options: Mapping[str, Any] | None, **more: Any) -> tuple[Any, str]:
     try:
         import fsspec

@@ -28,7 +28,7 @@ class Writer:
     """
 
     def __init__(self, path: _places.Path | _places.Writable, **options: Unpack[SaveKeywords]) -> None:
-        chosen = write_options(options)
+        chosen = write_options(options, path)
         self._name = _places.name_of(path)
         self._lock = threading.Lock()
         with contextlib.ExitStack() as stack:

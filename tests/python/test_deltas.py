@@ -102,3 +102,14 @@ def test_a_failing_progress_function_does_not_leave_a_delta_half_applied():
     with pytest.raises(BrokenPipeError):
         tensorkeg.load_into(delta, live, base=live, progress=fail, threads=1)
     assert_same(live, new)
+
+
+def test_a_delta_does_not_replace_a_base_given_as_a_url_or_a_file_object(path):
+    url = f"memory://{path}"
+    for place in (path, url):
+        tensorkeg.save(noise(10), place)
+    with open(path, "rb") as file:
+        for place, base in ((path, file), (url, url)):
+            with raises("base", "its own base"):
+                tensorkeg.save(noise(10), place, base=base)
+            assert_same(tensorkeg.load(place), noise(10))
