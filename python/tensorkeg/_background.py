@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,7 @@ class _Saver:
         self._places_left = threading.Semaphore(_MOST_SNAPSHOTS)
         self._lock = threading.Lock()
         self._spare: _native.Snapshot | None = None
+        self._latest: deque[tuple[str, Future[None]]] = deque(maxlen=_MOST_SNAPSHOTS)
 
     def free_spare(self) -> None:
         if spare := self._take_spare():
@@ -64,7 +66,14 @@ class _Saver:
             self._spare = snapshot
         self._places_left.release()
 
+    def _wait_for_saves_to(self, place: Any) -> None:
+        for address, writing in self._latest.copy():
+            if address == _places.address_of(place):
+                writing.result()
+
     def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
+        if _places.is_place(base := keywords.get("base")):
+            self._wait_for_saves_to(base)
         options = write_options(keywords, place)
         if (path := _places.local_path(place)) is not None and not os.path.isabs(path):
             place = os.path.join(os.getcwdb(), path)
@@ -76,7 +85,8 @@ class _Saver:
         except BaseException:
             self._give_back(snapshot)
             raise
-        self._thread.submit(self._write, [future], snapshot, place, options.storage_options)
+        writing = self._thread.submit(self._write, [future], snapshot, place, options.storage_options)
+        self._latest.append((_places.address_of(place), writing))
         return future
 
     # The future comes in a list and leaves it at once, since a traceback keeps this frame. If the frame kept
@@ -115,7 +125,7 @@ def save_async(
 
     `obj`, and a `base` in memory, may be changed as soon as this returns. The copy's memory is kept for the
     next call. Saves are written in order, and finished before the program exits. If two are unfinished, a
-    third waits for the first.
+    third waits for the first. A call also waits for an unfinished save to the file that is its `base`.
 
     Returns:
         A future, whose `result()` waits for the save and raises its failure. A failure that nobody asks for

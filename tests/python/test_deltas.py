@@ -113,3 +113,9 @@ def test_a_delta_does_not_replace_a_base_given_as_a_url_or_a_file_object(path):
             with raises("base", "its own base"):
                 tensorkeg.save(noise(10), place, base=base)
             assert_same(tensorkeg.load(place), noise(10))
+
+
+def test_a_background_delta_waits_for_the_save_of_its_base(chain):
+    tensorkeg.save_async(version(1), chain[0], progress=lambda done, total: time.sleep(0.1))
+    tensorkeg.save_async(version(2), chain[2], base=chain[0]).result()
+    assert_same(tensorkeg.load(chain[2], base=chain[0]), version(2))
