@@ -72,7 +72,7 @@ class _Saver:
                 writing.result()
 
     def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
-        if _places.is_place(base := keywords.get("base")):
+        for base in _places.chain_of(keywords.get("base")):
             self._wait_for_saves_to(base)
         options = write_options(keywords, place)
         if (path := _places.local_path(place)) is not None and not os.path.isabs(path):

@@ -92,20 +92,21 @@ def progress_callback(progress: Progress | None) -> Callable[[int, int], object]
 
 
 def _open_base(options: ReadOptions | WriteOptions) -> Any:
-    if not _places.is_place(options.base):
-        return options.base
+    opened = None
     try:
-        with _places.reading(options.base, options.storage_options) as source:
-            return _native.open(source, ReadOptions(limits=options.limits))
+        for place in _places.chain_of(options.base):
+            with _places.reading(place, options.storage_options) as source:
+                opened = _native.open(source, ReadOptions(base=opened, limits=options.limits))
     except FileNotFoundError as error:
         raise make_error("base", f"the base is missing: {error}", error.errno or 0) from None
+    return options.base if opened is None else opened
 
 
 def _refuse_own_base(base: Any, target: Any) -> None:
     """The library knows a base only by the path it opened, so it misses a URL or a file object."""
-    if not _places.is_place(target) or not _places.is_place(base) or hasattr(target, "write"):
+    if not _places.is_place(target) or hasattr(target, "seek"):
         return
-    if _places.address_of(base) == _places.address_of(target):
+    if _places.address_of(target) in map(_places.address_of, _places.chain_of(base)):
         raise make_error(
             "base",
             f"{_places.name_of(target)}: a delta cannot be saved over its own base, without which it "

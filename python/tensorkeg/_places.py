@@ -35,6 +35,12 @@ def is_place(obj: object) -> bool:
     return isinstance(obj, (str, bytes, os.PathLike, io.IOBase))
 
 
+def chain_of(base: object) -> list[object]:
+    """The files that a base names, oldest first: none if it is a tree or an open file."""
+    links = list(base) if isinstance(base, (list, tuple)) else [base]
+    return links if all(map(is_place, links)) else []
+
+
 def is_url(place: object) -> bool:
     return isinstance(place, str) and "://" in place and _URL.match(place) is not None
 

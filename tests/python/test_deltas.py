@@ -119,3 +119,8 @@ def test_a_background_delta_waits_for_the_save_of_its_base(chain):
     tensorkeg.save_async(version(1), chain[0], progress=lambda done, total: time.sleep(0.1))
     tensorkeg.save_async(version(2), chain[2], base=chain[0]).result()
     assert_same(tensorkeg.load(chain[2], base=chain[0]), version(2))
+
+
+def test_a_list_of_paths_is_a_chain(chain):
+    assert_same(tensorkeg.load(chain[2], base=chain[:2]), version(2))
+    assert tensorkeg.dumps(version(2), base=chain[:2]) == chain[2].read_bytes()
