@@ -158,3 +158,12 @@ def test_damage_that_the_stock_library_misses_is_an_error(path):
     assert not np.array_equal(STOCK.numpy.load_file(path)["w"], ARRAYS["w"])
     with pytest.raises(OURS.SafetensorError, match='"w"'):
         OURS.torch.load_file(path)
+
+
+@pytest.mark.parametrize("library", [safetensors.numpy, tensorkeg.safetensors.numpy])
+def test_one_array_under_two_names_loads_as_two(library, path):
+    w = noise(10)
+    library.save_file({"model": w, "average": w}, path)
+    for loaded in (library.load_file(path), library.load(path.read_bytes())):
+        loaded["model"] += 1
+        assert_same(loaded["average"], w)

@@ -35,12 +35,22 @@ def save_file(
     _calls.save(arrays, filename, format="safetensors", metadata=metadata, durable=durable)
 
 
+def _untied(arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """The stock library saves one array under two names, and loads two that can be changed separately."""
+    seen = set()
+    for name, array in arrays.items():
+        if id(array) in seen:
+            arrays[name] = array.copy()
+        seen.add(id(array))
+    return arrays
+
+
 def load(data: bytes) -> dict[str, NDArray[Any]]:
     """Reads and checks the bytes of a safetensors file."""
-    return _calls.loads(data, framework="numpy")
+    return _untied(_calls.loads(data, framework="numpy"))
 
 
 def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
     """Reads and checks a file. With either backend, each array gets memory of its own."""
     wants_mapping(backend)
-    return _calls.load(filename, framework="numpy")
+    return _untied(_calls.load(filename, framework="numpy"))
