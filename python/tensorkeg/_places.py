@@ -101,6 +101,14 @@ def _expect_binary(file: Any, method: str) -> None:
         )
 
 
+def _expect_more(file: Any, position: int, size: int) -> None:
+    if position >= size > 0:
+        raise make_error(
+            "unknown_format",
+            f"{name_of(file)}: it is at the end of its {size} bytes. To read them, call seek(0) first",
+        )
+
+
 def _fill(view: memoryview, data: bytes | None) -> int | None:
     if data is None:
         return None
@@ -163,6 +171,7 @@ def _file_input(file: Any) -> Iterator[_native.Input]:
         file.flush()
         # The descriptor is ahead of a buffered file, which must find it where it left it.
         start, ahead = file.tell(), raw.tell()
+        _expect_more(file, start, os.fstat(raw.fileno()).st_size)
         raw.seek(start)
         try:
             yield _native.Input.descriptor(raw.fileno(), name)
@@ -174,6 +183,7 @@ def _file_input(file: Any) -> Iterator[_native.Input]:
         start = file.tell()
         file.seek(0, os.SEEK_END)
         end = file.tell()
+        _expect_more(file, start, end)
 
         def read_at(view: memoryview, offset: int) -> int | None:
             file.seek(start + offset)

@@ -182,3 +182,11 @@ def test_the_path_of_a_descriptor_reaches_a_file_with_no_name(tmp_path):
         file.seek(0)
         assert file.read() == tensorkeg.dumps(noise(10))
     assert not os.listdir(tmp_path)
+
+
+def test_a_file_object_that_was_not_rewound_says_so(path):
+    with open(path, "w+b") as on_disk:
+        for file in (on_disk, io.BytesIO()):
+            tensorkeg.save(noise(10), file)
+            with raises("unknown_format", "seek(0)"):
+                tensorkeg.load(file)
