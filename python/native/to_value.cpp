@@ -9,6 +9,7 @@ namespace keg::python {
 namespace {
 
 constinit Imported reduce("tensorkeg._objects", "reduce");
+constinit Imported tell_autograd("tensorkeg._arrays", "tell_autograd");
 constinit Imported record_class("tensorkeg._record", "Record");
 
 std::optional<Key> to_key(nb::handle object) {
@@ -62,6 +63,7 @@ class Converter {
       return tensor->with_attributes({.framework = Framework::kNumpy});
     }
     if (std::optional<Tensor> tensor = torch::view(object, keeper_)) {
+      if (destination_ != nullptr) call_helper(tell_autograd, object, destination_->write_backs);
       if (destination_ != nullptr && tensor->device().type != Device::kCpu) {
         destination_->on_device.emplace_back(*tensor, nb::borrow(object));
       }

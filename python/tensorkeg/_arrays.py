@@ -172,6 +172,12 @@ def reduce_torch(torch: Any, tensor: Any, write_backs: WriteBacks) -> object:
     return copy.view(tensor.dtype).detach().requires_grad_(tensor.requires_grad)
 
 
+def tell_autograd(tensor: Any, write_backs: list[Callable[[], object]]) -> None:
+    """Makes a load count as a change in place, so that a backward pass that needs the old values fails."""
+    if not tensor.is_inference():
+        write_backs.append(lambda: import_torch().autograd.graph.increment_version(tensor))
+
+
 def torch_tensor_over(data: NDArray[np.uint8], dtype: Any, shape: tuple[int, ...]) -> Any:
     """A tensor that is no view, and whose storage is exactly `data`."""
     torch: Any = import_torch()

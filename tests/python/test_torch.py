@@ -144,6 +144,18 @@ def test_load_into_fills_a_model_in_place(path):
     assert other[0].weight.data_ptr() == address
 
 
+def test_autograd_sees_that_load_into_changed_a_tensor(path):
+    weight = torch.nn.Parameter(torch.ones(3))
+    loss = (weight * weight).sum()
+    with torch.inference_mode():
+        frozen = torch.ones(3)
+    tensorkeg.save([torch.zeros(3), torch.zeros(3)], path)
+    tensorkeg.load_into(path, [weight, frozen])
+    assert not frozen.any()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_load_into_a_lazy_conjugate():
     source, target = torch.randn(5, dtype=torch.complex64), torch.zeros(5, dtype=torch.complex64).conj()
     tensorkeg.load_into(io.BytesIO(tensorkeg.dumps(source)), target)
