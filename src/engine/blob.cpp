@@ -44,6 +44,7 @@ std::shared_ptr<Blob> make_blob(io::ReaderPtr reader, std::string name, std::uin
   return blob;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): callers hand the blob over
 Tensor lazy_tensor(std::shared_ptr<Blob> blob, DType dtype, Shape shape, View view) {
   Tensor tensor;
   try {

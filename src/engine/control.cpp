@@ -51,7 +51,8 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
       while (true) {
         // Callbacks run between tasks, since others may be waiting for the one that was taken.
         if (worker == 0) report();
-        if ((task = next++) >= count) return;
+        task = next++;
+        if (task >= count) return;
         work(task, worker);
         task = count;
       }

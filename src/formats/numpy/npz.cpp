@@ -23,11 +23,12 @@ bool recognise(const io::Reader& reader, std::string_view head) {
 }
 
 // Stands for an array whose header is damaged, so that the others can be read. Reading it gives the error.
+// Its dtype is one that every format holds, so that a conversion fails instead of dropping it.
 Tensor unreadable(const io::Reader& reader, const zip::Entry& entry, const std::string& name,
                   const Error& error) {
   const std::uint64_t size = std::max<std::uint64_t>(entry.stored_size, 1);
   auto failing = io::deferred_reader(reader.name(), size, [error](std::span<std::byte>) { throw error; });
-  return engine::lazy_tensor(engine::make_blob(std::move(failing), name, 0, size), DType::opaque(1),
+  return engine::lazy_tensor(engine::make_blob(std::move(failing), name, 0, size), DType::kU8,
                              {static_cast<std::int64_t>(size)});
 }
 
