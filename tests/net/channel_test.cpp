@@ -122,6 +122,7 @@ TEST_P(EachChannel, SkipsARefusedMessageAndFillsTheCallersMemory) {
   const Value mine = large_state(700'001, 2);
   EXPECT_EQ(receiver->receive({.into = mine})["w"].as_tensor().data(), mine["w"].as_tensor().data());
   EXPECT_EQ(mine, state);
+  sending.get();
 }
 
 TEST_P(EachChannel, SendingToAPeerThatIsGoneIsAnError) {
@@ -198,6 +199,7 @@ TEST(Channel, ADamagedMessageNamesItsTensorAndTheNextArrives) {
   });
   EXPECT_FAILS(ends.second.receive(), Code::kCorrupt, "\"w\"", "crc32c");
   EXPECT_EQ(ends.second.receive(), state);
+  sending.get();
 }
 
 TEST(Channel, RefusesWhatIsTooLargeOrNoMessage) {
@@ -273,6 +275,7 @@ TEST(Channel, SpeaksTorshsFraming) {
   EXPECT_TRUE(ends.second.receive_frame() == large);
   EXPECT_FAILS(ends.second.receive_frame(), Code::kLimit, "104857601");
   EXPECT_FAILS(ends.second.send_frame(large, 10), Code::kLimit);
+  sending.get();
 }
 
 TEST(Listener, BindsToLoopbackAndSaysWhatIsWrongWithAnAddress) {
