@@ -73,6 +73,15 @@ def huge_pages(size: int) -> memoryview:
     return memoryview(memory)
 
 
+def wake_memory(size: int) -> None:
+    """A virtual machine's host takes back memory that has been free for a second, and is slow to return it.
+
+    Touching as much as the work needs, just before it, keeps that cost off whoever happens to run next.
+    """
+    if size:
+        torch.frombuffer(huge_pages(size + size // 4), dtype=torch.uint8)[::4096] = 1
+
+
 def in_pieces(size: int, threads: int, work: Callable[[Iterator[int]], None]) -> None:
     offsets = iter(range(0, size, PIECE))
     with ThreadPoolExecutor(threads) as pool:
@@ -151,6 +160,7 @@ def race(title: str, size: int, rounds: int, contestants: dict[str, tuple[Work, 
     for _ in range(rounds):
         for name, (prepare, work) in contestants.items():
             prepare()
+            wake_memory(size)
             start = time.perf_counter()
             result = work()
             times[name].append(time.perf_counter() - start)

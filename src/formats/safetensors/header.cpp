@@ -99,7 +99,7 @@ class Parser {
     std::int64_t number = -1;
     const char* end = event.text.data() + event.text.size();
     if (event.depth != 3 || event.kind != JsonEvent::kNumber ||
-        std::from_chars(event.text.data(), end, number).ptr != end || number < 0) {
+        std::from_chars(end - event.text.size(), end, number).ptr != end || number < 0) {
       wrong(fmt::format("its {} must be a list of whole numbers from 0 to 2^63",
                         field_ == kShape ? "shape" : "data_offsets"));
     }

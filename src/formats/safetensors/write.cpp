@@ -72,7 +72,8 @@ std::string header_json(const std::vector<Named>& tensors, const std::vector<std
   rapidjson::Writer json(buffer);
   const auto text = [&](std::string_view words) {
     // The writer reserves six bytes for each, in 32-bit arithmetic.
-    json.String(words.data(), std::min<std::size_t>(words.size(), kLongestHeader));
+    words = words.substr(0, kLongestHeader);
+    json.String(words.data(), words.size());
   };
   json.StartObject();
   if (!note.empty() || !metadata.empty()) {
