@@ -114,13 +114,15 @@ void seal(engine::Layout& layout, std::uint64_t length, const std::vector<std::s
   const std::span<std::byte> bytes = layout.framing(8, length);
   const std::string_view header = as_text(bytes);
   char* const text = reinterpret_cast<char*>(bytes.data());
-  fmt::format_to(text + header.find(kNoteStart) + kNoteStart.size(), "{:010}", length);
+  // Not fmt::format_to, whose symbol in Debian 12's libfmt is not the one that clang 19 asks for.
+  const auto put = [](char* at, const std::string& digits) { return at + digits.copy(at, digits.size()); };
+  put(text + header.find(kNoteStart) + kNoteStart.size(), fmt::format("{:010}", length));
   char* next = text + header.find(kChunksField) + kChunksField.size();
   for (const std::size_t number : numbers) {
-    for (const std::uint32_t crc : layout.checksums(number)) next = fmt::format_to(next, "{:08x}", crc);
+    for (const std::uint32_t crc : layout.checksums(number)) next = put(next, fmt::format("{:08x}", crc));
   }
   const std::size_t digits_at = header.find(kCrcField) + kCrcField.size();
-  fmt::format_to(text + digits_at, "{:08x}", header_crc(header, digits_at));
+  put(text + digits_at, fmt::format("{:08x}", header_crc(header, digits_at)));
 }
 
 }  // namespace
