@@ -322,6 +322,10 @@ def main() -> None:
         )
 
     print(f"{CORES} cores, safetensors {safetensors.__version__}, torch {torch.__version__}")
+    # First, since a timing this short is at the mercy of what the other races leave in the process.
+    if "open" not in options.skip:
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            race_open(Path(folder), options.rounds)
     for name, make in {"mixed": mixed_state, "gpt2": gpt2}.items():
         if name in options.skip:
             continue
@@ -333,10 +337,8 @@ def main() -> None:
                 with tempfile.TemporaryDirectory(dir=options.folder) as folder:
                     run(state, size, Path(folder), options.rounds)
         del state
-    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        if "open" not in options.skip:
-            race_open(Path(folder), options.rounds)
-        if "memory" not in options.skip:
+    if "memory" not in options.skip:
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
             measure_memory(Path(folder))
 
 

@@ -186,7 +186,7 @@ std::optional<Value> Decoder::rebuilt(std::string_view function, const Object& o
   // Devices that have no storages, such as XLA's, save a copy.
   if (function == "_rebuild_device_tensor_from_cpu_tensor" ||
       function == "_rebuild_device_tensor_from_numpy" || function == "_rebuild_xla_tensor") {
-    const Value copy = inside(args[0]);
+    Value copy = inside(args[0]);
     if (copy.is_tensor())
       return with(copy.as_tensor(), args[3].is_true(), device_at(args[2].text().substr(0, 32)));
     return copy;
