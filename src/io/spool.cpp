@@ -23,7 +23,7 @@ Fd duplicate(int fd, const std::string& name) {
 // A regular file needs no copy.
 class FileSpool final : public Spool {
  public:
-  FileSpool(int fd, std::string name, std::uint64_t start, std::uint64_t end)
+  FileSpool(int fd, const std::string& name, std::uint64_t start, std::uint64_t end)
       : fd_(fd), start_(start), rest_(file_reader(name, duplicate(fd, name), start, end - start)) {}
 
   bool take_until(std::uint64_t size) override {
@@ -109,7 +109,7 @@ std::unique_ptr<Spool> descriptor_spool(int fd, std::string name) {
     fail_os(errno, name, "read");
   }
   if (const off_t start = S_ISREG(status.st_mode) ? ::lseek(fd, 0, SEEK_CUR) : -1; start >= 0) {
-    return std::make_unique<FileSpool>(fd, std::move(name), start, std::max(start, status.st_size));
+    return std::make_unique<FileSpool>(fd, name, start, std::max(start, status.st_size));
   }
   return std::make_unique<CopyingSpool>(
       name, [fd, name](std::span<std::byte> out) { return read_some(fd, out, name); });

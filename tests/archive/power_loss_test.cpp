@@ -79,6 +79,7 @@ class Disk : public io::System {
       if (!rename_is_safe_ && (!renamed_ || random_() % 4 == 0)) continue;  // the name leads to the old file
       Bytes file = safe_;
       std::vector<const Change*> order;
+      order.reserve(pending_.size());
       for (const Change& change : pending_) order.push_back(&change);
       std::ranges::shuffle(order, random_);
       for (const Change* change : order) {
