@@ -25,7 +25,8 @@ class StreamTarget final : public Target {
  public:
   StreamTarget(std::ostream& stream, std::string name) : stream_(stream), name_(std::move(name)) {}
   void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
-    check(stream_.write(reinterpret_cast<const char*>(bytes.data()), static_cast<std::streamsize>(bytes.size())));
+    check(stream_.write(reinterpret_cast<const char*>(bytes.data()),
+                        static_cast<std::streamsize>(bytes.size())));
   }
   void commit() override { check(stream_.flush()); }
 
