@@ -22,6 +22,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX /src/device/cuda/)
@@ -37,6 +38,7 @@ target_link_libraries(tensorkeg PRIVATE ${TENSORKEG_DEPENDENCIES})
 
 add_subdirectory(cli)
 include(cmake/cuda.cmake)
+tensorkeg_compile_by_folder(tensorkeg)
 include(cmake/install.cmake)
 
 if(TENSORKEG_MPI OR TENSORKEG_TESTS)

@@ -12,6 +12,7 @@ set_source_files_properties(arguments.cpp PROPERTIES
   COMPILE_OPTIONS -O0)  # Parsing runs once, and CLI11 is slow to optimise.
 set_source_files_properties(elements.cpp summary.cpp difference.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-trapping-math")  # GCC needs both to vectorise them.
+tensorkeg_compile_by_folder(keg_cli)
 
 add_executable(keg main.cpp)
 set_target_properties(keg PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

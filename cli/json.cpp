@@ -11,7 +11,6 @@
 #include "cli/values.hpp"
 
 namespace keg::cli {
-namespace {
 
 // RapidJSON's concept of an output stream.
 struct OutputStream {
@@ -29,7 +28,9 @@ struct OutputStream {
 };
 
 // RapidJSON's ASCII encoder finds this only by the stream's namespace.
-void PutUnsafe(OutputStream& out, char c) { out.Put(c); }
+inline void PutUnsafe(OutputStream& out, char c) { out.Put(c); }
+
+namespace {
 
 bool is_valid_text(std::string_view text) {
   rapidjson::MemoryStream in(text.data(), text.size());

@@ -30,7 +30,8 @@ std::string bound_text(DType dtype, long double number) {
   return fmt::format("{:.5g}", static_cast<double>(number));
 }
 
-void print_text(const Request& request, const std::vector<Row>& rows, const std::vector<Summary>& summaries) {
+void print_stats_text(const Request& request, const std::vector<Row>& rows,
+                      const std::vector<Summary>& summaries) {
   Table table(
       {"TENSOR", "DTYPE", "SHAPE", ">MIN", ">MAX", ">MEAN", ">STD", ">NAN", ">INF", "HISTOGRAM", "NOTES"});
   std::uint64_t with_nan = 0;
@@ -75,7 +76,8 @@ void write_summary(Json& json, DType dtype, const Summary& summary) {
       .field("histogram", List(histogram.begin(), histogram.end()));
 }
 
-void print_json(const Request& request, const std::vector<Row>& rows, const std::vector<Summary>& summaries) {
+void print_stats_json(const Request& request, const std::vector<Row>& rows,
+                      const std::vector<Summary>& summaries) {
   Json json;
   json.begin_object().field("file", request.file).key("tensors").begin_array();
   for (const auto& [item, summary] : rows) {
@@ -110,7 +112,7 @@ Status stats(const Request& request) {
     rows.back().summary = numeric.size();
     numeric.push_back(*items[i].tensor());
   }
-  (request.json ? print_json : print_text)(request, rows, summarise(numeric, request.threads));
+  (request.json ? print_stats_json : print_stats_text)(request, rows, summarise(numeric, request.threads));
   return Status::kGood;
 }
 

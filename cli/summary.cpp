@@ -13,13 +13,13 @@
 namespace keg::cli {
 namespace {
 
-constexpr std::size_t kBlock = 1024;  // Numbers that are decoded at once, and stay in the first cache.
+constexpr std::size_t kBatch = 1024;  // Numbers that are decoded at once, and stay in the first cache.
 
 template <class Visit>
 void for_each_block(DType dtype, const std::byte* data, std::size_t count, Visit visit) {
-  double numbers[2 * kBlock];
-  for (std::size_t first = 0; first < count; first += kBlock) {
-    const std::size_t size = std::min(kBlock, count - first);
+  double numbers[2 * kBatch];
+  for (std::size_t first = 0; first < count; first += kBatch) {
+    const std::size_t size = std::min(kBatch, count - first);
     decode(dtype, data, first, size, numbers);
     for (std::size_t i = 0; is_complex(dtype) && i < size; ++i) {
       numbers[i] = std::hypot(numbers[2 * i], numbers[2 * i + 1]);
@@ -154,7 +154,7 @@ Histogram histogram_of(DType dtype, const std::byte* data, std::size_t count, co
   constexpr std::size_t kWays = 4;
   std::uint64_t counts[kWays][Bins::kNotFinite + 1] = {};
   for_each_block(dtype, data, count, [&](std::span<double> numbers) {
-    int places[kBlock];
+    int places[kBatch];
     find_bins(numbers, bins, places);
     std::size_t i = 0;
     for (; i + kWays <= numbers.size(); i += kWays) {

@@ -10,6 +10,7 @@ target_link_libraries(_native PRIVATE tensorkeg Python::NumPy)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 set_source_files_properties(native/module.cpp PROPERTIES
   COMPILE_DEFINITIONS TENSORKEG_VERSION="${PROJECT_VERSION}")
+tensorkeg_compile_by_folder(_native)
 
 if(SKBUILD)
   include(wheel.cmake)

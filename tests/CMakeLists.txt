@@ -7,8 +7,8 @@ file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC tensorkeg ${TENSORKEG_DEPENDENCIES} GTest::gtest)
-set_source_files_properties(support/files.cpp PROPERTIES
-  COMPILE_DEFINITIONS GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+target_compile_definitions(test_support PRIVATE GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+tensorkeg_compile_by_folder(test_support)
 
 # One program for each folder of *_test.cpp files: tests/formats/keg/ becomes formats_keg_test.
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
@@ -21,6 +21,7 @@ foreach(test IN LISTS tests)
     add_test(NAME ${program} COMMAND ${program} --gtest_brief=1)
   endif()
   target_sources(${program} PRIVATE ${test})
+  tensorkeg_compile_by_folder(${program})
 endforeach()
 
 add_test(NAME serial_compile

@@ -39,8 +39,7 @@ void load_into(const Input& input, const Value& destination, const ReadOptions& 
 /// joined name. All else in both trees is left alone. Of tied destinations, the last is the one filled.
 ///
 /// Throws: Error. kNotFound, kMismatch (shape or dtype) and any fault in a delta that is applied in place
-/// come
-///         before anything is written. After other damage, the destinations hold a mix of old and new bytes.
+///         come before anything is written. After other damage, the destinations hold old and new bytes.
 void read_into(const Value& source, const Value& destination, const ReadOptions& options = {});
 
 /// What `Archive::verify` found whole.

@@ -17,9 +17,8 @@ namespace keg {
 /// The same for a bare description, whose memory must outlive the tensor and all its copies.
 [[nodiscard]] Tensor borrow_dlpack(const DLTensor& description);
 
-/// Ownership: the result keeps the tensor's bytes alive until the caller runs its deleter, once. It cannot
-/// say
-///            that a tensor is read-only.
+/// Ownership: the result keeps the tensor's bytes alive until the caller runs its deleter, once. It
+///            cannot say that a tensor is read-only.
 /// Throws:    Error, with kUnsupported for a lazy, big-endian, quantised or opaque tensor.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor);
 

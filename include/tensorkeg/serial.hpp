@@ -21,8 +21,7 @@
 /// Lifetime: a decoded string_view, `span<const T>` or `const char*` points into the input.
 /// Threads:  the calls share no state.
 /// Throws:   Error. The `try_` calls throw nothing. After a failure, what was being written or decoded into
-/// is
-///           valid but unspecified.
+///           is valid but unspecified.
 namespace keg {
 
 /// Writes values one after another into the caller's buffer, which must outlive it. The first failure sticks:

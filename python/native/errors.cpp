@@ -8,7 +8,7 @@ namespace {
 constinit Imported make_error("tensorkeg._errors", "make_error");
 constinit Imported refusal_class("tensorkeg._errors", "Refusal");
 
-const char* name_of(Code code) {
+const char* spelling_of(Code code) {
   switch (code) {
     case Code::kInvalidArgument:
       return "invalid_argument";
@@ -41,7 +41,7 @@ const char* name_of(Code code) {
 nb::object to_exception(const Error& error) {
   const auto message = checked(PyUnicode_DecodeUTF8(
       error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
-  return (*make_error)(name_of(error.code()), message, error.os_error());
+  return (*make_error)(spelling_of(error.code()), message, error.os_error());
 }
 
 void translate_errors() {

@@ -27,9 +27,9 @@ nb::object from_key(const Key& key) {
   return key.is_int() ? checked(PyLong_FromLongLong(key.number())) : from_text(key.text());
 }
 
-class Converter {
+class ObjectMaker {
  public:
-  explicit Converter(const Target& target) : target_(target) {}
+  explicit ObjectMaker(const Target& target) : target_(target) {}
 
   nb::object convert(const Value& value) {
     if (++entries_ % kValuesBetweenSignals == 0) run_signal_handlers();
@@ -135,7 +135,7 @@ class Converter {
 
 nb::object to_python(const Value& value, const Target& target) {
   try {
-    return Converter(target).convert(value);
+    return ObjectMaker(target).convert(value);
   } catch (const Refusal& refusal) {
     refusal.raise(target.file, "load");
   }

@@ -32,10 +32,10 @@ Value to_integer(nb::handle object) {
 }
 
 // Subclasses of the built-in types are left to `reduce`, since they would come back as something else.
-class Converter {
+class TreeMaker {
  public:
   /// `destination` is null, unless the arrays are to be filled.
-  Converter(const Limits& limits, Destination* destination) : limits_(limits), destination_(destination) {}
+  TreeMaker(const Limits& limits, Destination* destination) : limits_(limits), destination_(destination) {}
 
   Value convert(nb::handle object, std::uint32_t depth) {
     if (depth > std::min(limits_.max_depth, kDeepest)) {
@@ -147,7 +147,7 @@ class Converter {
 
 Value to_value(nb::handle object, std::string_view file, const Limits& limits) {
   try {
-    return Converter(limits, nullptr).convert(object, 0);
+    return TreeMaker(limits, nullptr).convert(object, 0);
   } catch (const Refusal& refusal) {
     refusal.raise(file, "save");
   }
@@ -156,7 +156,7 @@ Value to_value(nb::handle object, std::string_view file, const Limits& limits) {
 Destination to_destination(nb::handle object, std::string_view file, const Limits& limits) {
   try {
     Destination destination;
-    destination.tree = Converter(limits, &destination).convert(object, 0);
+    destination.tree = TreeMaker(limits, &destination).convert(object, 0);
     return destination;
   } catch (const Refusal& refusal) {
     refusal.raise(file, "load into");

@@ -15,8 +15,8 @@ namespace keg::io {
 namespace {
 
 // A process may have 65,530 mappings by default, and malloc fails when they are used up.
-constexpr int kMostMappings = 16384;
-std::atomic<int> live_mappings{0};
+constexpr int kMostSegments = 16384;
+std::atomic<int> live_segments{0};
 
 // The kernel would try for any size, and kill some process on the way.
 bool could_fit(std::uint64_t size) {
@@ -53,15 +53,15 @@ void SharedMemory::map(const Fd& fd, std::uint64_t size, std::string_view name) 
   void* memory = system().mmap(fd.get(), 0, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE);
   if (memory == MAP_FAILED) fail_os(errno, name, fmt::format("map {} bytes of shared memory", size));
   bytes_ = {static_cast<std::byte*>(memory), size};
-  ++live_mappings;
+  ++live_segments;
 }
 
 SharedMemory::~SharedMemory() {
   ::munmap(bytes_.data(), bytes_.size());
-  --live_mappings;
+  --live_segments;
 }
 
-bool SharedMemory::are_scarce() { return live_mappings > kMostMappings; }
+bool SharedMemory::are_scarce() { return live_segments > kMostSegments; }
 
 void wait_while(const std::uint32_t& word, std::uint32_t value, std::chrono::milliseconds most) {
   const timespec time{most.count() / 1000, most.count() % 1000 * 1'000'000};

@@ -67,30 +67,6 @@ class SocketSink final : public Sink {
   std::uint64_t& sent_;
 };
 
-// Sending, or receiving.
-class Direction {
- public:
-  explicit Direction(std::string_view action) : action_(action) {}
-
-  [[nodiscard]] std::unique_lock<std::timed_mutex> enter(const std::string& name,
-                                                         const io::Deadline& deadline) {
-    std::unique_lock lock(mutex_, std::try_to_lock);
-    while (!lock && !lock.try_lock_for(deadline.check(name, action_))) {
-    }
-    if (!in_step) {
-      fail(Code::kIo, "{}: cannot {}: an earlier call failed in mid-message. Connect again", printable(name),
-           action_);
-    }
-    return lock;
-  }
-
-  bool in_step = true;
-
- private:
-  std::string_view action_;
-  std::timed_mutex mutex_;
-};
-
 void check_options(const ChannelOptions& options, bool is_local, const std::string& name) {
   if (options.shared_memory && !is_local) {
     fail(Code::kInvalidArgument, R"({}: shared memory needs a Unix socket, with an address like "unix:PATH")",
@@ -101,6 +77,30 @@ void check_options(const ChannelOptions& options, bool is_local, const std::stri
 }  // namespace
 
 struct Channel::Impl {
+  // Sending, or receiving.
+  class Direction {
+   public:
+    explicit Direction(std::string_view action) : action_(action) {}
+
+    [[nodiscard]] std::unique_lock<std::timed_mutex> enter(const std::string& name,
+                                                           const io::Deadline& deadline) {
+      std::unique_lock lock(mutex_, std::try_to_lock);
+      while (!lock && !lock.try_lock_for(deadline.check(name, action_))) {
+      }
+      if (!in_step) {
+        fail(Code::kIo, "{}: cannot {}: an earlier call failed in mid-message. Connect again",
+             printable(name), action_);
+      }
+      return lock;
+    }
+
+    bool in_step = true;
+
+   private:
+    std::string_view action_;
+    std::timed_mutex mutex_;
+  };
+
   Impl(io::Socket connected, ChannelOptions chosen)
       : socket(std::move(connected)), options(std::move(chosen)) {
     check_options(options, socket.is_local(), socket.name());

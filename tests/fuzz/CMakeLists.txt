@@ -1,12 +1,14 @@
 add_library(fuzz_targets OBJECT codecs.cpp files.cpp serial.cpp)
 target_link_libraries(fuzz_targets PUBLIC test_support)
+tensorkeg_compile_by_folder(fuzz_targets)
 target_link_libraries(fuzz_test PRIVATE fuzz_targets)
 
-if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
-  add_executable(fuzzer main.cpp)
-  target_link_libraries(fuzzer PRIVATE fuzz_targets)
-  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+# Only the preset "fuzz" can link it.
+add_executable(fuzzer EXCLUDE_FROM_ALL main.cpp)
+target_link_libraries(fuzzer PRIVATE fuzz_targets)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
+if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   # RapidJSON 1.1 adds to a null pointer when it first grows a stack.
   set(json json.cpp safetensors/write.cpp)
   list(TRANSFORM json PREPEND ${PROJECT_SOURCE_DIR}/src/formats/)

@@ -311,8 +311,7 @@ Value to_value(const T& typed) {
 /// The inverse of `to_value`. A field that the tree lacks keeps its default. Views point into `value`.
 ///
 /// Throws: Error, with kMismatch and the path of the value, for another kind, a number out of range or a key
-/// that
-///         is no field.
+///         that is no field.
 template <class T>
 [[nodiscard]] T from_value(const Value& value) {
   T typed{};
