@@ -1,9 +1,7 @@
 #include "archive/endpoints.hpp"
 
+#include "archive/own_base.hpp"
 #include "archive/shards.hpp"
-#include "core/tensor.hpp"
-#include "core/tree.hpp"
-#include "engine/blob.hpp"
 #include "formats/keg/framing.hpp"
 #include "io/file.hpp"
 #include "io/folder.hpp"
@@ -30,23 +28,6 @@ io::ReaderPtr open_path(const std::string& path) {
     return io::open_file(io::inside(path, archive::main_file(path, *opened.folder)));
   }
   return opened.file ? std::move(opened.file) : take_from(io::descriptor_spool(opened.pipe.get(), path));
-}
-
-void refuse_own_base(const std::string& path, const Value& base) {
-  const std::optional<io::FileId> old = base.is_null() ? std::nullopt : io::file_id(path);
-  if (!old) return;
-  for_each_tensor(base, [&](const Tensor& tensor) {
-    for (const Tensor* link = &tensor; link != nullptr && link->is_lazy();) {
-      const engine::Blob& blob = *Tensor::Impl::of(*link).blob;
-      if (blob.reader->file_id() == old) {
-        fail(Code::kBase,
-             "{}: a delta cannot be saved over its own base, without which it could not be read. "
-             "Give it another name",
-             printable(path));
-      }
-      link = blob.base && blob.base->tensor ? &*blob.base->tensor : nullptr;
-    }
-  });
 }
 
 }  // namespace
@@ -77,7 +58,7 @@ std::unique_ptr<io::Target> Output::Impl::open(const Output& output, const Write
   if (const auto* file = std::get_if<Descriptor>(&output.to_)) return io::descriptor_target(file->fd, name);
   if (const auto* stream = std::get_if<std::ostream*>(&output.to_)) return io::stream_target(**stream, name);
   if (const auto* sink = std::get_if<Sink*>(&output.to_)) return io::sink_target(**sink);
-  refuse_own_base(name, options.base);
+  archive::refuse_own_base(name, options.base);
   return io::file_target(name, options.atomic, options.durable);
 }
 

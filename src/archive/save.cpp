@@ -3,11 +3,31 @@
 #include <algorithm>
 
 #include "archive/endpoints.hpp"
+#include "archive/manifest.hpp"
 #include "engine/control.hpp"
 #include "tensorkeg/archive.hpp"
 
 namespace keg {
 namespace archive {
+namespace {
+
+void check_metadata(const std::string& name, const Value& metadata) {
+  if (metadata.kind() != Value::Kind::kMap ||
+      std::ranges::any_of(metadata.as_map(), &Key::is_int, &Entry::key)) {
+    fail(Code::kInvalidArgument, "the metadata must be null, or a map with string keys");
+  }
+  if (metadata.as_map().find(kManifestKey) != nullptr && !name.ends_with(kManifestName)) {
+    fail(Code::kInvalidArgument, "the metadata key {} is reserved for sharded checkpoints: use another",
+         quote(kManifestKey));
+  }
+  for_each_leaf(metadata, [](const Path& path, const Value& leaf) {
+    if (!leaf.is_tensor()) return;
+    fail(Code::kUnsupported,
+         "the metadata cannot hold a tensor, but has one at {}: make it a number or a list", describe(path));
+  });
+}
+
+}  // namespace
 
 const formats::Format& check_options(const std::string& name, const WriteOptions& options,
                                      TreeLimits& counted) {
@@ -20,12 +40,8 @@ const formats::Format& check_options(const std::string& name, const WriteOptions
   if (!options.base.is_null() && !format->makes_deltas) {
     fail(Code::kUnsupported, "the {} format cannot hold a delta. Save as .keg", format->name);
   }
-  const Value& metadata = options.metadata;
-  if (!metadata.is_null() && (metadata.kind() != Value::Kind::kMap ||
-                              std::ranges::any_of(metadata.as_map(), &Key::is_int, &Entry::key))) {
-    fail(Code::kInvalidArgument, "the metadata must be null, or a map with string keys");
-  }
-  counted.add_tree(metadata, 0, true);
+  if (!options.metadata.is_null()) check_metadata(name, options.metadata);
+  counted.add_tree(options.metadata, 0, true);
   static_cast<void>(engine::Control(options));  // which checks the number of threads
   return *format;
 }

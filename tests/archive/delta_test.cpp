@@ -94,6 +94,23 @@ TEST_F(Delta, AChainMakesAFullFileAndIsNeverSavedOverItsBase) {
   EXPECT_TRUE(read_file(folder_ / "0") == saved(last));
 }
 
+TEST_F(Delta, ABaseInMemoryIsKnownByItsContents) {
+  const auto path = folder_ / "latest";
+  save(path, base_);
+  const Bytes before = read_file(path);
+  for (const Value& base : {base_, load(path, {.mmap = true}), open(before).tree()})
+    EXPECT_FAILS(save(path, next_, {.base = base}), Code::kBase, "its own base");
+  EXPECT_TRUE(read_file(path) == before);
+
+  // None of these is the only copy of the base: a file of other values, an earlier delta, a copy of a file.
+  save(path, base_, {.base = next_});
+  save(path, next_, {.base = base_});
+  save(folder_ / "copy", base_);
+  save(path, base_);
+  save(path, next_, {.base = open(folder_ / "copy").tree()});
+  EXPECT_TRUE(load(path, {.base = base_}) == next_);
+}
+
 TEST_F(Delta, AppliesInPlaceOnlyIfAllOfItIsSound) {
   const Value live = copy_of(base_);
   Bytes damaged = delta_;

@@ -141,6 +141,14 @@ def test_progress(path, capsys):
     assert f"100% [{'#' * 30}] 33.6 of 33.6 MB" in capsys.readouterr().err
 
 
+def test_metadata_that_could_not_be_read_back_is_refused(path):
+    with raises("invalid_argument", "tensorkeg.shards", "reserved"):
+        tensorkeg.save(1, path, metadata={"tensorkeg.shards": 1})
+    with raises("unsupported", '"loss"', "make it a number"):
+        tensorkeg.save(1, path, metadata={"loss": np.float32(0.5)})
+    assert not path.exists()
+
+
 def test_a_writer_publishes_when_it_finishes(path):
     buffer = np.zeros(100_000, np.float32)
     with tensorkeg.Writer(path, metadata={"a": 1}, compression="auto") as writer:
