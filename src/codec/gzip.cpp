@@ -112,11 +112,13 @@ void Gzipper::deflate_pending(std::vector<std::byte>& out) {
   state_->pending.clear();
 }
 
-std::vector<std::byte> gunzip(std::span<const std::byte> gzip, std::uint64_t max_bytes) {
+std::vector<std::byte> gunzip(std::span<const std::byte> gzip, std::uint64_t max_bytes,
+                              std::uint64_t expected) {
   std::vector<std::byte> plain;
   try {
-    // The last four bytes should be the size. They are only a hint, and what is reserved is not touched.
-    const std::uint64_t hint = gzip.size() < 4 ? 0 : load_number<std::uint32_t>(gzip.last(4).data());
+    // The last four bytes should be the size's low bits. What is reserved is not touched.
+    const std::uint64_t hint = std::max<std::uint64_t>(
+        expected, gzip.size() < 4 ? 0 : load_number<std::uint32_t>(gzip.last(4).data()));
     if (hint > kStep) plain.reserve(std::min({hint, max_bytes, kBestRatio * gzip.size()}) + kStep + 1);
     do {
       inflate_member(gzip, max_bytes, plain);

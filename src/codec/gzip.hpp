@@ -26,8 +26,9 @@ class Gzipper {
 };
 
 /// Inflates gzip members, and checks their CRCs and lengths. Throws kCorrupt, kTruncated, or kLimit as soon
-/// as they give more than `max_bytes`.
-std::vector<std::byte> gunzip(std::span<const std::byte> gzip, std::uint64_t max_bytes);
+/// as they give more than `max_bytes`. `expected` is a hint of their size.
+std::vector<std::byte> gunzip(std::span<const std::byte> gzip, std::uint64_t max_bytes,
+                              std::uint64_t expected = 0);
 
 /// Inflates, unchecked, as much of the start of `gzip` as fits in `out`, and returns how much that was. The
 /// input may be cut off. What is not gzip gives 0.

@@ -69,6 +69,11 @@ class Reading {
     if (!tensor.blob) return add_from_memory(range);
 
     Blob& blob = *tensor.blob;
+    if (blob.inner && blob.reader->memory() == nullptr && range.size == blob.size && range.to != nullptr &&
+        range.onto == nullptr && tensor.strides.empty()) {
+      control_.expect(range.size);
+      return wholes_.push_back(range);
+    }
     const std::uint64_t begin = tensor.offset + range.position;
     const bool whole_crc = verify_ && blob.crc32;
     std::uint32_t* sum = nullptr;
@@ -107,10 +112,16 @@ class Reading {
       rest = rest.subspan(add_tasks(rest, keep_cached));
     }
 
-    const int threads = control_.threads(tasks_.size(), most_threads_, waits_);
+    const std::size_t count = wholes_.size() + tasks_.size();
+    const int threads = control_.threads(count, most_threads_, waits_);
     std::vector<Scratch> scratch(threads);
-    control_.run(tasks_.size(), threads,
-                 [&](std::size_t task, int worker) { run_task(tasks_[task], scratch[worker]); });
+    control_.run(count, threads, [&](std::size_t task, int worker) {
+      if (task >= wholes_.size()) return run_task(tasks_[task - wholes_.size()], scratch[worker]);
+      const Range& range = wholes_[task];
+      const Blob& blob = *Tensor::Impl::of(*range.tensor).blob;
+      blob.reader->read(blob.offset, {range.to, range.size});
+      control_.advance(range.size);
+    });
     for (Scratch& each : scratch) each.finish();
 
     sums_.reverse();
@@ -257,6 +268,8 @@ class Reading {
   std::forward_list<Runs> runs_;
   std::forward_list<std::pair<Blob*, std::uint32_t>> sums_;
   std::vector<Task> tasks_;
+  // Inflated in one go, straight into their memory. In segments they would need a buffer of their full size.
+  std::vector<Range> wholes_;
   int most_threads_ = kMostThreads;
   bool waits_ = false;
 };

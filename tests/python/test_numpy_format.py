@@ -6,6 +6,7 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
+from support import run_python
 
 import tensorkeg
 from tensorkeg import Record
@@ -78,6 +79,19 @@ def test_loads_numpys_npz(save, zip64_limit, monkeypatch):
     arrays = {**ARRAYS, "large": np.arange(1_000_000) % 251}
     assert_all_same(tensorkeg.loads(saved(save, **arrays)), arrays)
     assert tensorkeg.loads(saved(save)) == {}
+
+
+def test_a_deflated_array_is_inflated_into_its_own_memory(tmp_path):
+    tensorkeg.save({"x": np.arange(1 << 24)}, tmp_path / "a.npz", compression="auto", durable=False)
+    script = """
+        def peak():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
+        before = peak()
+        x = tensorkeg.load(sys.argv[1])["x"]
+        print((peak() - before) / x.nbytes, x[-1] + 1 == x.size)
+    """
+    growth, is_right = run_python(script, tmp_path / "a.npz").split()
+    assert float(growth) < 1.5 and is_right == "True"
 
 
 @pytest.mark.parametrize("compression", [None, "auto"])

@@ -16,7 +16,7 @@ constexpr std::string_view kSuffix = ".npy";
 
 bool is_array(std::string_view name) { return name.ends_with(kSuffix); }
 
-bool recognise(const io::Reader& reader, std::string_view head) {
+bool recognise_npz(const io::Reader& reader, std::string_view head) {
   if (head.starts_with(zip::End::kSignature)) return true;  // np.savez of nothing
   const auto first = zip::beginning(head);
   return first && (is_array(first->name) || std::ranges::any_of(zip::names(reader), is_array));
@@ -119,7 +119,7 @@ class Opener {
   Decoder decoder_;
 };
 
-std::unique_ptr<Index> open(const io::ReaderPtr& reader, const ReadOptions& options) {
+std::unique_ptr<Index> open_npz(const io::ReaderPtr& reader, const ReadOptions& options) {
   const zip::Directory directory(*reader, options.limits);
   TreeLimits(options.limits, reader->name()).add_entries(1 + directory.entries().size());
   Opener opener(reader, options.limits);
@@ -142,7 +142,7 @@ std::string objection(const Named& one) {
   return objection_to(one.tensor);
 }
 
-void write(const Value& tree, const WriteOptions& options, const OpenTarget& target) {
+void write_npz(const Value& tree, const WriteOptions& options, const OpenTarget& target) {
   refuse_metadata(options, "npz");
   if (options.compression == Compression::kZstd) {
     fail(Code::kUnsupported, "npz cannot be compressed with zstd: the compression \"auto\" deflates it");
@@ -162,9 +162,9 @@ void write(const Value& tree, const WriteOptions& options, const OpenTarget& tar
 
 const Format kNpz{.name = "npz",
                   .extensions = {".npz"},
-                  .recognise = recognise,
-                  .open = open,
-                  .write = write,
+                  .recognise = recognise_npz,
+                  .open = open_npz,
+                  .write = write_npz,
                   .compresses = true};
 
 }  // namespace keg::formats::numpy

@@ -76,7 +76,7 @@ io::ReaderPtr inflated(const io::Reader& reader, const Limits& limits) {
     most = std::min(most, kLongestTrailer);
   }
   try {
-    const auto plain = std::make_shared<Bytes>(codec::gunzip(gzip, most));
+    const auto plain = std::make_shared<Bytes>(codec::gunzip(gzip, most, most));
     return io::memory_reader(reader.name(), {plain->data(), plain}, plain->size());
   } catch (const Error& error) {
     reader.fail(error.code(), "{}", error.what());
