@@ -1,0 +1,1 @@
+"""Drives the built `keg` program, as a user would."""
