@@ -1,4 +1,4 @@
-// Targets for each file format, sharded folders and messages, through the public API.
+// Targets for each file format, sharded folders, messages and channels, through the public API.
 
 #include "support/files.hpp"
 
@@ -12,8 +12,12 @@
 #include "formats/keg/specimen.hpp"
 #include "formats/zip/contents.hpp"
 #include "fuzz/targets.hpp"
+#include "io/memory.hpp"
+#include "io/shared_memory.hpp"
+#include "io/socket.hpp"
 #include "support/framed.hpp"
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/channel.hpp"
 #include "tensorkeg/message.hpp"
 #include "tensorkeg/sharded.hpp"
 #include "tensorkeg/writer.hpp"
@@ -253,6 +257,55 @@ std::vector<Bytes> message_seeds() {
   return seeds;
 }
 
+/// The input is a u16, that many bytes of a message in shared memory, and what comes through the socket.
+bool channel(Data bytes) {
+  if (bytes.size() < 2) return false;
+  const std::size_t split = std::min<std::size_t>(load_number<std::uint16_t>(bytes.data()), bytes.size() - 2);
+  const Data traffic = bytes.subspan(2 + split);
+  io::Fd passed;
+  const io::SharedMemory segment(2 * io::kPageBytes + split, passed, "<segment>");
+  segment.bytes()[0] = std::byte{1};  // the state "sent"
+  std::ranges::copy(bytes.subspan(2, split), segment.bytes().begin() + io::kPageBytes);
+
+  const auto received = [&](const std::function<void(Channel&)>& receive) {
+    const auto [near, far] = io::Socket::pair();
+    const ChannelOptions options;
+    std::uint64_t sent = 0;
+    far.send({&traffic, 1}, {options.timeout, options.cancelled}, sent, passed.get());
+    far.shutdown();
+    Channel receiver(Descriptor{near.fd()});
+    int good = 0;
+    for (int i = 0; i < 3; ++i) good += works([&] { receive(receiver); }) ? 1 : 0;
+    return good;
+  };
+  received([](Channel& from) { static_cast<void>(from.receive_frame(1 << 20)); });
+  return 0 < received([](Channel& from) {
+           save_again(from.receive({.max_bytes = 1 << 20, .read = reading("")}), {.format = "keg"});
+         });
+}
+
+std::vector<Bytes> channel_seeds() {
+  std::vector<Bytes> seeds;
+  for (const Bytes& file : written("keg")) {
+    const Value tree = load(file, reading(""));
+    const Message message(tree);
+    Bytes shared(2 + message.size());
+    message.copy_to(std::span(shared).subspan(2));
+    Bytes& twice = seeds.emplace_back(shared);
+    twice.insert(twice.end(), shared.begin() + 2, shared.end());
+
+    Bytes notice = to_bytes("\x89KEGSHM\n");
+    notice.resize(64);
+    store_number<std::uint64_t>(&notice[8], message.size());
+    notice[20] = std::byte{1};  // a descriptor comes with it
+    store_number(&notice[60], codec::crc32c(std::span(notice).first(60)));
+    store_number<std::uint16_t>(shared.data(), message.size());
+    shared.insert(shared.end(), notice.begin(), notice.end());
+    seeds.push_back(std::move(shared));
+  }
+  return seeds;
+}
+
 }  // namespace
 
 Targets file_targets() {
@@ -260,7 +313,8 @@ Targets file_targets() {
                   {"keg-index", keg_index, keg_index_seeds},
                   {"shard-index", shard_index, shard_index_seeds},
                   {"shard", shard, shard_seeds},
-                  {"message", message, message_seeds}};
+                  {"message", message, message_seeds},
+                  {"channel", channel, channel_seeds}};
   for (const std::string_view name : format_names()) {
     const std::string format(name);
     targets.push_back(
