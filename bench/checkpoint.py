@@ -103,7 +103,7 @@ def raw_write(path: Path, data: memoryview, durable: bool) -> None:
         sync(path)
 
 
-def raw_read(path: Path, threads: int, direct: bool, into: memoryview | None = None) -> object:
+def raw_read(path: Path, threads: int, direct: bool, into: memoryview | None = None) -> State:
     """A file into one block of memory, or with none given, through small buffers that keep nothing."""
     descriptor = os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0))
 
@@ -114,7 +114,14 @@ def raw_read(path: Path, threads: int, direct: bool, into: memoryview | None = N
 
     in_pieces(path.stat().st_size, threads, work)
     os.close(descriptor)
-    return into
+    return {} if into is None else {"all": torch.frombuffer(into[: len(into) // 4 * 4], dtype=torch.float32)}
+
+
+def raw_scan(path: Path) -> State:
+    """Maps a file and adds up all its bytes, which is the least that any check of a mapping does."""
+    words = torch.from_file(str(path), size=path.stat().st_size // 4, dtype=torch.float32)
+    words.sum()
+    return {"all": words}
 
 
 def savers(state: State) -> dict[str, Callable[[Path], object]]:
@@ -242,7 +249,7 @@ def race_loads(state: State, size: int, folder: Path, rounds: int) -> None:
     rows = [
         ("Warm load, new memory", warm, new_memory, lambda: raw_read(keg, CORES, False, huge_pages(room))),
         ("Warm load, existing memory", warm, existing, lambda: raw_read(keg, CORES, False, block)),
-        ("Warm mapping", warm, mapped, None),
+        ("Warm mapping", warm, mapped, lambda: raw_scan(keg)),
         ("Cold load, new memory", evict, new_memory, lambda: raw_read(keg, 8, True, huge_pages(room))),
         ("Cold load, existing memory", evict, existing, lambda: raw_read(keg, 8, True, block)),
     ]
@@ -254,8 +261,7 @@ def race_loads(state: State, size: int, folder: Path, rounds: int) -> None:
             )
             for name, (file, load) in loaders.items()
         }
-        if raw:
-            contestants["raw read"] = (lambda p=prepare: p(keg), raw)
+        contestants["raw read"] = (lambda p=prepare: p(keg), lambda r=raw: touch(r()))
         race(title, size, rounds, contestants)
 
 
