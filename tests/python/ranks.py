@@ -17,6 +17,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from manual import given, samples
 from support import assert_same, noise, raises
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
@@ -133,6 +134,17 @@ def load(rank, folder):
             assert_same(state, expected)
 
 
+def manual(rank, folder):
+    (elsewhere := folder.with_name(folder.name + "-manual")).mkdir(exist_ok=True)
+    os.chdir(elsewhere)
+    torch.manual_seed(rank)
+    names = {**given(), "rank": rank}
+    for sample in samples("docs/distributed.md", "python"):
+        exec(sample, names)
+    torch.manual_seed(0)
+    assert_same(names["weights"], given()["weights"])
+
+
 def run_rank(job, rank, ranks, folder):
     store = f"file://{folder}/.{job.__name__}-{ranks}"
     dist.init_process_group("gloo", store, timedelta(seconds=200), ranks, rank)
@@ -156,5 +168,5 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     # DTensor imports this when first used, which would take seconds in each rank.
     importlib.import_module("torch._dynamo")
-    for job, ranks in ((messages, 3), (save, 3), (killed, 3), (load, 1), (load, 2), (load, 5)):
+    for job, ranks in ((messages, 3), (save, 3), (killed, 3), (load, 1), (load, 2), (load, 5), (manual, 2)):
         run_job(job, ranks, Path(sys.argv[1]))

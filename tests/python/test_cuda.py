@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from manual import samples
 from support import assert_same, flip_bit_in, raises, run_python
 
 import tensorkeg
@@ -223,6 +224,13 @@ def test_the_safetensors_calls(gpu, tmp_path):
     assert_on(gpu, tensorkeg.safetensors.torch.load_file(theirs, device=str(gpu)), model())
     with tensorkeg.safetensors.safe_open(theirs, "pt", device=gpu.index) as file:
         assert_on(gpu, {"rows": file.get_slice("large")[2:9]}, {"rows": model()["large"][2:9]})
+
+
+def test_the_sample_of_the_manual(gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"tensorkeg": tensorkeg, "model": torch.nn.Linear(4, 4).to(gpu)}
+    exec(samples("docs/gpu.md", "python")[0], names)
+    assert_same(names["rows"].cpu(), names["state"]["weight"].cpu())
 
 
 def test_damage_is_found_and_frees_the_memory(gpu, path):

@@ -36,7 +36,8 @@ def jobs(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "outcome", ["messages 0 0 0", "save 0 0 0", "killed 0 -9 0", "load 0", "load 0 0", "load 0 0 0 0 0"]
+    "outcome",
+    ["messages 0 0 0", "save 0 0 0", "killed 0 -9 0", "load 0", "load 0 0", "load 0 0 0 0 0", "manual 0 0"],
 )
 def test_each_rank_of_a_job_ends_as_it_should(jobs, outcome):
     assert outcome in jobs[1].stdout.splitlines(), jobs[1].stdout + jobs[1].stderr

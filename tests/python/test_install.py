@@ -1,17 +1,28 @@
-"""The samples of the README and the C++ manual work, the C++ ones in a project outside the checkout."""
+"""A project outside the checkout builds the C++ samples of the README and the manual."""
 
-import os
 import re
 import subprocess
 
 from conftest import BUILD
-from support import run_python
+from manual import pages_with, samples
 
-import tensorkeg
+INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
 
 
-def blocks(path, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
+def program_to_run():
+    """The samples of the C++ page run in order, before the README's main."""
+    headers = "".join(f"#include <{name}>\n" for name in ("cassert", "iostream", "sstream"))
+    body = "".join(f"{{\n{sample}}}\n" for sample in samples("docs/cpp.md", "cpp"))
+    return f"{headers}{samples('README.md', 'cpp')[0]}const int ran = [] {{\n{body}return 1; }}();\n"
+
+
+def program_to_link(context):
+    """Those of the other pages need a GPU or a peer. Each becomes a function that is not called."""
+    found = [code for page in pages_with("cpp") if page != "docs/cpp.md" for code in samples(page, "cpp")]
+    parts = [*INCLUDE.findall("".join(found)), f'#include "{context}"\n']
+    for number, code in enumerate(INCLUDE.sub("", code) for code in found):
+        parts.append(code if code.startswith("template") else f"void sample{number}() {{\n{code}}}\n")
+    return "".join(parts) + "int main() { return keg::encode(Timeout(5)).size() == 8 ? 0 : 1; }\n"
 
 
 def test_an_outside_project_builds_with_find_package(root, tmp_path):
@@ -19,22 +30,14 @@ def test_an_outside_project_builds_with_find_package(root, tmp_path):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     run("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
-    (tmp_path / "CMakeLists.txt").write_text(blocks(root / "docs/cpp.md", "cmake")[0])
-    # The manual's samples run in order, before the README's main.
-    headers = "".join(f"#include <{name}>\n" for name in ("cassert", "iostream", "sstream"))
-    samples = "".join(f"{{\n{sample}}}\n" for sample in blocks(root / "docs/cpp.md", "cpp"))
-    program = blocks(root / "README.md", "cpp")[0]
-    (tmp_path / "main.cpp").write_text(f"{headers}{program}const int ran = [] {{\n{samples}return 1; }}();\n")
+    (app,) = samples("docs/cpp.md", "cmake")
+    (with_mpi,) = samples("docs/distributed.md", "cmake")
+    (tmp_path / "CMakeLists.txt").write_text(f"{app}add_executable(trainer trainer.cpp)\n{with_mpi}")
+    (tmp_path / "main.cpp").write_text(program_to_run())
+    (tmp_path / "trainer.cpp").write_text(program_to_link(root / "tests/docs/context.hpp"))
     run("cmake", "-S", ".", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
     run("cmake", "--build", "build")
     run("build/app")
+    run("build/trainer")
     assert "model.weight" in run("prefix/bin/keg", "ls", "run.keg")
     assert "layers.3" in run("prefix/bin/keg", "ls", "layers.keg")
-
-
-def test_the_readme_works_from_python_and_the_shell(root, tmp_path):
-    run_python(blocks(root / "README.md", "python")[0], cwd=tmp_path)
-    commands = blocks(root / "README.md", "sh")[-1]
-    environment = os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}"}
-    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, check=True)
-    assert tensorkeg.load(tmp_path / "small.keg")["step"] == 1200

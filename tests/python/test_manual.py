@@ -1,0 +1,105 @@
+"""The manual's Python and shell samples run. test_install.py has the C++ ones."""
+
+import os
+import re
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import torch.distributed.checkpoint as dcp
+from conftest import BUILD, ROOT
+from manual import given, pages_with, samples
+from support import assert_same, flip_bit_in, noise
+
+import tensorkeg
+from tensorkeg.dcp import StorageWriter
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+# test_cuda.py runs the first on a GPU, and ranks.py the second on two ranks. The third has a test here.
+NOT_ALONE = {"docs/gpu.md", "docs/distributed.md", "docs/messages.md"}
+# These build and test the project, so CI, test_install.py and test_wheel.py are runs of them.
+BUILDING = ("./dev ", "cmake ", "pip ", "build/")
+
+
+@pytest.fixture(autouse=True)
+def in_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(BUILD), prepend=os.pathsep)
+
+
+def shell(script):
+    return subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=120)
+
+
+def test_the_readme_works_from_python_and_the_shell():
+    exec(samples("README.md", "python")[0], {})
+    assert shell(samples("README.md", "sh")[-1]).returncode == 0
+    assert tensorkeg.load("small.keg")["step"] == 1200
+
+
+@pytest.mark.parametrize("page", [page for page in pages_with("python") if page not in NOT_ALONE])
+def test_the_python_samples_run_in_order(page):
+    names = given()
+    before = set(Path().iterdir())
+    for sample in samples(page, "python"):
+        exec(sample, names)
+    assert set(Path().iterdir()) > before
+
+
+def test_the_samples_of_messages_reach_each_other(tmp_path):
+    names = given()
+    address = f"unix:{tmp_path / 'socket'}"
+    by_hand, server, client = (
+        code.replace(":5000", address) for code in samples("docs/messages.md", "python")
+    )
+    exec(by_hand, names)
+    assert_same(names["state"]["grads"], names["grads"])
+    with ThreadPoolExecutor() as pool:
+        serving = pool.submit(exec, server, dict(names))
+        while not (tmp_path / "socket").exists() and not serving.done():
+            time.sleep(0.01)
+        exec(client, names)
+        serving.result()
+    assert torch.equal(names["reply"]["y"], names["model"](names["batch"]))
+
+
+@pytest.mark.parametrize("page", pages_with("sh"))
+def test_the_shell_samples_run_in_order(page):
+    names = given()
+    tensorkeg.save(names["step2"], "step2.keg")
+    tensorkeg.save(names["step3"], "delta3.keg", base=names["step2"])
+    for name in ("model.safetensors", "checkpoint.pt", "graph.keg"):
+        tensorkeg.save(names["state"], name)
+    dcp.save({"model": names["state"], "step": 100}, storage_writer=StorageWriter("run/step-100"))
+    for line in "".join(samples(page, "sh")).splitlines():
+        if not line.startswith(BUILDING):
+            done = shell(line)
+            assert done.returncode == 0, f"{line}\n{done.stderr}"
+
+
+def test_the_command_prints_what_its_page_shows():
+    embed = np.arange(12, dtype="f4").reshape(3, 4)
+    model = {"embed": embed, "head": embed, "ids": np.arange(5)}
+    tensorkeg.save(
+        {"model": model, "step": 1200, "betas": (0.9, 0.999)}, "run.keg", metadata={"run": "baseline"}
+    )
+    state = {"embed": np.arange(131072, dtype="f4") / 1024, "bias": noise(256)}
+    for name in ("good.keg", "bad.keg"):
+        tensorkeg.save(state, name)
+    flip_bit_in(Path("bad.keg"), state["embed"])
+    safetensors.numpy.save_file(state, "stock.safetensors")
+    tensorkeg.save({**state, "step": 100}, "step100.keg")
+    state["embed"][:2816] += 0.25
+    tensorkeg.save({**state, "step": 200}, "step200.keg")
+
+    shown = re.findall(
+        r"^\$ (keg .*?)\n(.*?)^```", (ROOT / "docs/cli.md").read_text(), re.DOTALL | re.MULTILINE
+    )
+    assert len(shown) == 4
+    assert [(command, shell(command).stdout) for command, _ in shown] == shown
