@@ -92,6 +92,7 @@ void show(const char* label, const std::filesystem::path& path, const keg::Value
   fmt::print("{:<22}{:>9.1f} MB{:>7.1f} %{:>9.1f} GB/s{:>9.1f} GB/s{:>9.1f} GB/s\n", label, size * 1e3,
              gigabytes > 0 ? 100 * size / gigabytes : 100, gigabytes / saving, gigabytes / verifying,
              gigabytes / loading);
+  std::filesystem::remove(path);
 }
 
 // The bytes of a small file, with one bit flipped, as a bad disk would return them.

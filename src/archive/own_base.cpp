@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "archive/recognise.hpp"
 #include "core/tensor.hpp"
@@ -38,6 +39,8 @@ bool same_bytes(const Tensor& first, const Tensor& second) {
 }
 
 bool holds(const std::string& path, const Value& base) {
+  // Opening a named pipe would disturb whoever is at its other end.
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
   try {
     const Value file = open_any(io::open_file(path), {}).index->take_tree();
     const TensorsByName stored = tensors_by_name(file);

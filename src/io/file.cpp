@@ -176,7 +176,6 @@ ReaderPtr open_file(const std::string& path) {
 std::optional<FileId> file_id(const std::string& path) {
   struct stat status{};
   if (uninterrupted([&] { return system().fstatat(AT_FDCWD, path.c_str(), &status, 0); }) == 0) {
-    if (!S_ISREG(status.st_mode)) return {};
     return FileId{status.st_dev, status.st_ino};
   }
   if (errno != ENOENT) fail_os(errno, path, "look it up");

@@ -24,7 +24,7 @@ Opened open_path(const std::string& path);
 /// Throws unless the path leads to a regular file.
 ReaderPtr open_file(const std::string& path);
 
-/// Empty if there is no regular file at the path.
+/// Empty if there is no file at the path.
 std::optional<FileId> file_id(const std::string& path);
 
 /// Throws kInvalidArgument for a path that the system would misread.
