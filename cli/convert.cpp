@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 
 #include "cli/commands.hpp"
 #include "cli/inputs.hpp"
@@ -48,6 +49,14 @@ Compression compression_named(std::string_view name) {
   return name.empty() ? Compression::kNone : name == "zstd" ? Compression::kZstd : Compression::kAuto;
 }
 
+// Whoever asks for "model.onnx" would otherwise take the result for one.
+void mention_default_format(const std::string& out) {
+  const std::filesystem::path extension = std::filesystem::path(out).extension();
+  if (extension.empty() || extension == ".keg" || open(out).format() != "keg") return;
+  print_error(fmt::format("{}: written as keg, since its extension names no format. --to chooses another",
+                          printable(out)));
+}
+
 }  // namespace
 
 Status convert(const Request& request) {
@@ -73,6 +82,8 @@ Status convert(const Request& request) {
         .threads = request.threads,
         .progress = [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); },
         .cancelled = [] { return caught_signal != 0; }});
+  bar.clear();
+  if (request.second_format.empty() && is_ordinary_file(out)) mention_default_format(out);
   return Status::kGood;
 }
 

@@ -107,6 +107,11 @@ class FunctionSink final : public Sink {
 }  // namespace
 
 Input buffer_input(nb::handle buffer) {
+  if (PyObject_CheckBuffer(buffer.ptr()) == 0) {
+    throw Error(Code::kUnsupported,
+                printable("expected bytes or another buffer, not " + to_text(buffer.type().attr("__name__")) +
+                          ": for a path or a file object, use load"));
+  }
   nb::object holder =
       PyBytes_CheckExact(buffer.ptr()) ? nb::borrow(buffer) : checked(PyMemoryView_FromObject(buffer.ptr()));
   Py_buffer view;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <limits>
 
 #include "tensorkeg/error.hpp"
 
@@ -33,8 +34,11 @@ T field(nb::handle options, const char* name) {
   const nb::object given = nb::getattr(options, name);
   T value{};
   if (!nb::try_cast(given, value)) {
-    throw Error(Code::kInvalidArgument,
-                printable(std::string("the option ") + name + " cannot be " + to_text(nb::repr(given))));
+    std::string wanted = "a str";
+    if constexpr (std::is_integral_v<T>)
+      wanted = "an int from 0 to " + std::to_string(std::numeric_limits<T>::max());
+    throw Error(Code::kInvalidArgument, printable(std::string("the option ") + name + " must be " + wanted +
+                                                  ", not " + to_text(nb::repr(given))));
   }
   return value;
 }

@@ -98,7 +98,7 @@ void bind_reading(nb::module_& module) {
       [](nb::handle buffer, nb::handle options, nb::handle framework, nb::handle device) {
         return load_arrays(buffer_input(buffer), to_read_options(options), to_target(framework, device, {}));
       },
-      "buffer"_a, "options"_a.none(), "framework"_a.none(), "device"_a.none());
+      "buffer"_a.none(), "options"_a.none(), "framework"_a.none(), "device"_a.none());
   module.def(
       "read",
       [](const Tensor& tensor, nb::handle options, nb::handle framework, nb::handle device, nb::handle file) {

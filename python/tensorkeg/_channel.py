@@ -26,6 +26,12 @@ def _settings(timeout: float | None, shared_memory: bool) -> tuple[int | None, b
     return None if timeout is None or timeout > 1e12 else math.ceil(timeout * 1000), bool(shared_memory)
 
 
+def _address(address: str) -> bytes:
+    if isinstance(address, (tuple, int)):
+        raise make_error("invalid_argument", f'{address} is not an address: write a str, as in "HOST:PORT"')
+    return os.fsencode(address)
+
+
 class Channel:
     """One end of a connection that carries objects. It neither authenticates nor encrypts.
 
@@ -46,6 +52,8 @@ class Channel:
             raise make_error(
                 "invalid_argument", "a Channel would bypass this socket's TLS: send a Message's buffers"
             )
+        if isinstance(connection, (str, tuple)):
+            raise make_error("invalid_argument", "expected a socket: for an address, use Channel.connect")
         fd = connection if isinstance(connection, int) else connection.fileno()
         self._channel: _native.Channel | None = _native.Channel.over(fd, _settings(timeout, shared_memory))
 
@@ -58,7 +66,7 @@ class Channel:
     @classmethod
     def connect(cls, address: str, *, timeout: float | None = None, shared_memory: bool = False) -> Self:
         """Connects to "HOST:PORT", "[IPV6]:PORT", ":PORT" on loopback, or "unix:PATH"."""
-        return cls._adopt(_native.Channel.connect(os.fsencode(address), _settings(timeout, shared_memory)))
+        return cls._adopt(_native.Channel.connect(_address(address), _settings(timeout, shared_memory)))
 
     @classmethod
     def pair(cls, *, timeout: float | None = None, shared_memory: bool = False) -> tuple[Self, Self]:
@@ -146,7 +154,7 @@ class Listener:
     def __init__(
         self, address: str = ":0", *, timeout: float | None = None, shared_memory: bool = False
     ) -> None:
-        listener = _native.Listener.bind(os.fsencode(address), _settings(timeout, shared_memory))
+        listener = _native.Listener.bind(_address(address), _settings(timeout, shared_memory))
         self._listener: _native.Listener | None = listener
         self.address = os.fsdecode(listener.address)
         """What it is bound to, in the form that `Channel.connect` takes."""

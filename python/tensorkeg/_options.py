@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar
 
 from . import _native, _places
 from ._errors import make_error
@@ -87,11 +87,31 @@ class ReadOptions(NamedTuple):
     storage_options: Mapping[str, Any] | None = None
 
 
+_Options = TypeVar("_Options", ReadOptions, WriteOptions)
+
+
 def progress_callback(progress: Progress | None) -> Callable[[int, int], object] | None:
     return progress if callable(progress) else Bar() if progress else None
 
 
+def _gather(kind: type[_Options], keywords: Mapping[str, Any]) -> _Options:
+    try:
+        options = kind(**keywords)
+    except TypeError:
+        unknown = next(name for name in keywords if name not in kind._fields)
+        raise TypeError(f"there is no option {unknown!r}: choose from {', '.join(kind._fields)}") from None
+    if not (options.limits is None or isinstance(options.limits, Limits)):
+        raise make_error(
+            "invalid_argument", f"limits must be a tensorkeg.Limits, not {type(options.limits).__name__}"
+        )
+    return options
+
+
 def _open_base(options: ReadOptions | WriteOptions) -> Any:
+    if isinstance(options.base, (int, float)):
+        raise make_error(
+            "invalid_argument", f"base must be a path, an open file or the earlier state, not {options.base}"
+        )
     opened = None
     try:
         for place in _places.chain_of(options.base):
@@ -116,7 +136,7 @@ def _refuse_own_base(base: Any, target: Any) -> None:
 
 def write_options(keywords: Mapping[str, Any], target: Any = None) -> WriteOptions:
     """Opens the base and makes the progress bar."""
-    options = WriteOptions(**keywords)
+    options = _gather(WriteOptions, keywords)
     if options.base is None and options.metadata is None and options.progress is None:
         return options
     _refuse_own_base(options.base, target)
@@ -133,7 +153,7 @@ def write_options(keywords: Mapping[str, Any], target: Any = None) -> WriteOptio
 
 def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
     """Opens the base and makes the progress bar."""
-    options = ReadOptions(**keywords)
+    options = _gather(ReadOptions, keywords)
     if options.base is None and options.progress is None:
         return options
     return options._replace(base=_open_base(options), progress=progress_callback(options.progress))

@@ -95,9 +95,17 @@ def _expect_binary(file: Any, method: str) -> None:
             "invalid_argument", f'{name_of(file)}: the file is open as text: add "b" to its mode'
         )
     if not hasattr(file, method):
+        order = "save(obj, path)" if method == "write" else "load_into(path, obj)"
         raise make_error(
             "invalid_argument",
-            f"expected a path, a URL or a file object with a {method} method, not {type(file).__name__}",
+            f"expected a path, a URL or a file object with a {method} method, not {type(file).__name__}"
+            + (f". The order of the arguments is {order}" if isinstance(file, Mapping) else ""),
+        )
+    if type(raw := _unbuffered(file)) is io.FileIO and not (
+        raw.writable() if method == "write" else raw.readable()
+    ):
+        raise make_error(
+            "invalid_argument", f'{name_of(file)}: cannot {method} it: open it with the mode "{method[0]}b"'
         )
 
 

@@ -28,7 +28,10 @@ class Matcher {
       refuse(Code::kMismatch, fmt::format("expected a tensor at {}, found a {}", describe(path),
                                           to_string(unwrap(*exact).kind())));
     }
-    if (found == nullptr) refuse(Code::kNotFound, fmt::format("there is no tensor at {}", describe(path)));
+    if (found == nullptr) {
+      refuse(Code::kNotFound,
+             fmt::format("there is no tensor at {}{}", describe(path), hint(to_string(path))));
+    }
 
     const auto wrong = [&](Code code, const std::string& problem) {
       if (const engine::Blob* blob = blob_of(*found); blob != nullptr && path.empty())
@@ -53,6 +56,17 @@ class Matcher {
     if (!names_) names_ = tensors_by_name(source_);
     const auto found = names_->find(to_string(path));
     return found != names_->end() ? found->second : nullptr;
+  }
+
+  // The usual cause is a level too many or too few, such as "model" or "module".
+  [[nodiscard]] std::string hint(const std::string& missing) const {
+    std::optional<std::string> best;
+    for (const auto& [name, tensor] : names_.value()) {
+      const bool is_near = name.ends_with("." + missing) || missing.ends_with("." + name);
+      if (is_near && (!best || name < *best)) best = name;
+    }
+    return best ? fmt::format(", but there is one at {}: nest the destination in the same way", quote(*best))
+                : "";
   }
 
   [[noreturn]] void refuse(Code code, const std::string& problem) const {

@@ -64,6 +64,9 @@ std::string impostor(std::string_view head) {
 }
 
 std::string last_guess(std::string_view head, std::uint64_t size) {
+  constexpr std::string_view kBarePickle =
+      "a pickle that torch.save did not write: if you trust it, unpickle it and save the result with "
+      "tensorkeg";
   constexpr std::pair<std::string_view, std::string_view> kKnown[] = {
       {"\x28\xb5\x2f\xfd", "compressed with zstd: decompress it first"},
       {"\x1f\x8b", "compressed with gzip: decompress it first"},
@@ -71,6 +74,8 @@ std::string last_guess(std::string_view head, std::uint64_t size) {
        "7zXZ",
        "compressed with xz: decompress it first"},
       {"BZh", "compressed with bzip2: decompress it first"},
+      {"\x80\x04\x95", kBarePickle},
+      {"\x80\x05\x95", kBarePickle},
       {"\x89HDF", "an HDF5 file, which tensorkeg does not read"},
       {"TENFLWRS", "in TenfloweRS's legacy format, which is not TFRS: save it again as TFRS"},
   };

@@ -23,7 +23,7 @@ def pages_with(language):
 def given():
     """The names that the samples use. Their files go into the current folder."""
     model = torch.nn.ModuleDict({"embed": torch.nn.Embedding(512, 64)})
-    model.forward = model["embed"]
+    model.forward = model["embed"].forward
     steps = [copy.deepcopy(dict(model.state_dict())) for _ in range(3)]
     for number, step in enumerate(steps):
         step["embed.weight"][0] = number

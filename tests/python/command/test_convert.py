@@ -114,3 +114,16 @@ def test_a_limit_on_file_size_leaves_nothing():
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)),
     )
     assert os.listdir() == ["big"]
+
+
+def test_convert_says_so_when_the_extension_names_no_format(state):
+    def notice(*arguments):
+        return subprocess.run([KEG, "convert", "run.keg", *arguments], capture_output=True, check=True).stderr
+
+    assert b"model.onnx: written as keg" in notice("model.onnx")
+    assert (
+        notice("model.onnx", "--to", "keg")
+        == notice("model.pt", "--drop-unsupported")
+        == notice("model")
+        == b""
+    )
