@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "codec/isal.hpp"
+
 namespace keg::codec {
 namespace {
 
@@ -47,11 +49,15 @@ std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t before) {
     state = crc32_iscsi(as_isal(bytes), static_cast<int>(size), state);
     bytes = bytes.subspan(size);
   }
+  after_isal();
   return ~state;
 }
 
 std::uint32_t crc32(std::span<const std::byte> bytes, std::uint32_t before) {
-  return bytes.empty() ? before : crc32_gzip_refl(before, as_isal(bytes), bytes.size());
+  if (bytes.empty()) return before;
+  const std::uint32_t sum = crc32_gzip_refl(before, as_isal(bytes), bytes.size());
+  after_isal();
+  return sum;
 }
 
 std::uint32_t crc32c_share(std::uint32_t part, std::uint64_t following) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "codec/isal.hpp"
 #include "core/bytes.hpp"
 #include "core/text.hpp"
 
@@ -36,6 +37,7 @@ int inflate(inflate_state& state, std::span<const std::byte>& in, std::span<std:
   state.next_out = pointer(out.data());
   state.avail_out = static_cast<std::uint32_t>(out.size());
   const int status = isal_inflate(&state);
+  after_isal();
   in = in.subspan(offered - state.avail_in);
   out = out.last(state.avail_out);
   return status;
@@ -105,8 +107,9 @@ void Gzipper::deflate_pending(std::vector<std::byte>& out) {
     stream.avail_out = stream.avail_in + 4096;
     out.resize(out.size() + stream.avail_out);
     stream.next_out = pointer(out.data() + out.size() - stream.avail_out);
-    if (const int status = isal_deflate(&stream); status != COMP_OK)
-      fail(Code::kIo, "deflate failed with status {}", status);
+    const int status = isal_deflate(&stream);
+    after_isal();
+    if (status != COMP_OK) fail(Code::kIo, "deflate failed with status {}", status);
     out.resize(out.size() - stream.avail_out);
   } while (stream.end_of_stream != 0 ? stream.internal_state.state != ZSTATE_END : stream.avail_in != 0);
   state_->pending.clear();
