@@ -103,7 +103,7 @@ class CopyingSpool final : public Spool {
 
 }  // namespace
 
-std::unique_ptr<Spool> descriptor_spool(int fd, std::string name) {
+std::unique_ptr<Spool> descriptor_spool(int fd, const std::string& name) {
   struct stat status{};
   if (uninterrupted([&] { return system().fstatat(fd, "", &status, AT_EMPTY_PATH); }) != 0) {
     fail_os(errno, name, "read");

@@ -23,7 +23,7 @@ class Spool {
   virtual ReaderPtr finish() = 0;
 };
 
-std::unique_ptr<Spool> descriptor_spool(int fd, std::string name);
+std::unique_ptr<Spool> descriptor_spool(int fd, const std::string& name);
 std::unique_ptr<Spool> stream_spool(std::istream& stream, std::string name);
 
 }  // namespace keg::io
