@@ -29,7 +29,7 @@ std::unique_ptr<inflate_state> new_inflater() {
   return state;
 }
 
-// Moves both spans past the bytes that were used.
+// Moves both spans past the bytes that were used, unless it fails: ISA-L then leaves counts that are wrong.
 int inflate(inflate_state& state, std::span<const std::byte>& in, std::span<std::byte>& out) {
   const std::size_t offered = std::min(in.size(), kMostInput);
   state.next_in = pointer(in.data());
@@ -38,6 +38,7 @@ int inflate(inflate_state& state, std::span<const std::byte>& in, std::span<std:
   state.avail_out = static_cast<std::uint32_t>(out.size());
   const int status = isal_inflate(&state);
   after_isal();
+  if (status != ISAL_DECOMP_OK) return status;
   in = in.subspan(offered - state.avail_in);
   out = out.last(state.avail_out);
   return status;

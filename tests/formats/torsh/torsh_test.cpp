@@ -98,6 +98,17 @@ TEST(Torsh, ChecksGzip) {
   EXPECT_EQ(torsh::decompress(from_hex(to_hex(gzip) + to_hex(gzip))).size(), 68U);
 }
 
+TEST(Torsh, RefusesGzipThatFailsNearTheEndOfABuffer) {
+  // A literal and then a copy from before the start, at each distance from the end of the input.
+  const Bytes gzip =
+      from_hex("1f8b08000000000000ff 5b0b0b0be70b0bed0b0be7616c45470b0b 00000000000000000000000000000000");
+  for (std::size_t size = 24; size <= gzip.size(); ++size) {
+    const auto start = std::span(gzip).first(size);
+    EXPECT_FAILS(torsh::decompress(start), Code::kCorrupt, "damaged") << size;
+    EXPECT_FAILS(load(start), Code::kUnknownFormat) << size;
+  }
+}
+
 TEST(Torsh, IsRecognisedEvenIfItBeginsLikeAnotherFormat) {
   // The first byte is the length of the data.
   for (const std::string_view start :
