@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "archive/samples.hpp"
+#include "support/memory.hpp"
 
 namespace keg::test {
 namespace {
@@ -167,31 +168,20 @@ TEST(Writer, PublishesNothingUnlessFinished) {
   EXPECT_TRUE(folder.names().empty());
 }
 
-std::uint64_t peak_memory() {
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmHWM:") {
-  }
-  std::uint64_t kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes << 10;
-}
-
 TEST(Writer, StreamsIntoAPipeWithinItsBudget) {
   constexpr std::uint64_t kBudget = 16 << 20;
   const Tensor tensor = random_tensor(DType::kF32, {1 << 20});
   Pipe pipe;
-  std::ofstream("/proc/self/clear_refs") << "5";  // resets the peak
-  const std::uint64_t before = peak_memory();
-  ASSERT_GT(before, 0);
-  const std::jthread thread = pipe.write([&](Descriptor end) {
-    Writer writer(end, {.memory_budget = kBudget});
-    for (int i = 0; i < 64; ++i) writer.add(i, tensor);
-    writer.finish();
-  });
   TempDir folder;
-  std::ofstream(folder / "f") << std::ifstream("/proc/self/fd/" + std::to_string(pipe.ends[0])).rdbuf();
-  EXPECT_LT(peak_memory() - before, kBudget);
+  const std::uint64_t growth = host_growth([&] {
+    const std::jthread thread = pipe.write([&](Descriptor end) {
+      Writer writer(end, {.memory_budget = kBudget});
+      for (int i = 0; i < 64; ++i) writer.add(i, tensor);
+      writer.finish();
+    });
+    std::ofstream(folder / "f") << std::ifstream("/proc/self/fd/" + std::to_string(pipe.ends[0])).rdbuf();
+  });
+  EXPECT_LT(growth, kBudget);
   const Archive file = open(folder / "f");
   EXPECT_EQ(file.verify().bytes, 64 * tensor.byte_size());
   EXPECT_EQ(file.read(63), tensor);

@@ -1,11 +1,11 @@
 #include <cstdlib>
-#include <fstream>
 #include <future>
 #include <random>
 
 #include "core/tree.hpp"
 #include "device/fixture.hpp"
 #include "support/files.hpp"
+#include "support/memory.hpp"
 #include "tensorkeg/archive.hpp"
 #include "tensorkeg/channel.hpp"
 #include "tensorkeg/writer.hpp"
@@ -50,21 +50,6 @@ struct View {
                          {.strides = strides, .device = memory.device()});
   }
 };
-
-std::uint64_t status_bytes(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  std::uint64_t kibibytes = 0;
-  for (std::string word; status >> word && word != field;) continue;
-  EXPECT_TRUE(status >> kibibytes);
-  return kibibytes << 10;
-}
-
-std::uint64_t host_growth(const std::function<void()>& work) {
-  std::ofstream("/proc/self/clear_refs") << "5";  // resets the peak
-  const std::uint64_t before = status_bytes("VmHWM:");
-  work();
-  return status_bytes("VmHWM:") - before;
-}
 
 TEST_F(Staging, SavesAndLoadsEveryFormat) {
   const Value many = model();
