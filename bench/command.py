@@ -55,15 +55,15 @@ def main() -> None:
     print("| Work | keg, s | NumPy, s |\n| --- | --- | --- |")
     for name, dtype in (("f32", np.dtype(np.float32)), ("bf16", np.dtype(ml_dtypes.bfloat16))):
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-            a, b = Path(folder, "a.keg"), Path(folder, "b.keg")
+            a, copy, b = (Path(folder, f"{stem}.keg") for stem in ("a", "copy", "b"))
             count = TENSOR_BYTES // dtype.itemsize
             values = np.random.default_rng(0).standard_normal(count + TENSORS + 1, np.float32).astype(dtype)
-            for shift, path in enumerate((a, b)):
+            for shift, path in ((0, a), (0, copy), (1, b)):
                 tree = {i: values[i + shift :][:count] for i in range(TENSORS)}
                 tensorkeg.save(tree, path, durable=False)
             for title, ours, theirs in (
                 ("stats", partial(keg, "stats", a), partial(numpy_stats, a)),
-                ("diff, equal", partial(keg, "diff", a, a), partial(numpy_diff, a, a)),
+                ("diff, equal", partial(keg, "diff", a, copy), partial(numpy_diff, a, copy)),
                 ("diff, all different", partial(keg, "diff", a, b), partial(numpy_diff, a, b)),
             ):
                 print(f"| {title}, {name} | {seconds(ours, 3):.2f} | {seconds(theirs, 1):.2f} |", flush=True)

@@ -1,12 +1,14 @@
 // Messages: 64 MiB between two threads beside a raw socket, and 1 KiB beside protobuf and FlatBuffers.
 #include <benchmark/benchmark.h>
 #include <fcntl.h>
+#include <isa-l/crc.h>
 #include <sys/socket.h>
 #include <tensor.pb.h>
 #include <tensor_generated.h>
 #include <unistd.h>
 
 #include <array>
+#include <cstring>
 #include <numeric>
 #include <thread>
 
@@ -112,6 +114,20 @@ void small_message(benchmark::State& timer) {
   }
 }
 BENCHMARK(small_message);
+
+// The least that a checked message does: a checksum at each end and one copy, with no header.
+void small_floor(benchmark::State& timer) {
+  Small small;
+  const auto crc32c = [](void* bytes) {
+    return crc32_iscsi(static_cast<unsigned char*>(bytes), sizeof small.values, 0);
+  };
+  for ([[maybe_unused]] const auto iteration : timer) {
+    const unsigned sum = crc32c(small.values.data());
+    std::memcpy(small.wire.data(), small.values.data(), sizeof small.values);
+    if (crc32c(small.wire.data()) != sum) std::abort();
+  }
+}
+BENCHMARK(small_floor);
 
 struct Typed {
   std::int32_t dtype;
