@@ -1,7 +1,7 @@
 """Saving and loading whole checkpoints, beside other libraries and the machine's own limit.
 
-Each round runs every contestant once, in turn, and the table gives medians. Every load is followed, inside
-the timing, by reading a value from each page of each tensor, so that a mapping pays for its data too.
+Each round runs every contestant once, in a new order, and the table gives medians. Every load is followed,
+inside the timing, by reading a value from each page of each tensor, so that a mapping pays for its data too.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import argparse
 import gc
 import mmap
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -164,8 +165,9 @@ def load_ztensor(path: Path, copy: bool) -> State:
 def race(title: str, size: int, rounds: int, contestants: dict[str, tuple[Work, Work]]) -> None:
     """Each contestant is an untimed preparation and the timed work."""
     times: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, (prepare, work) in contestants.items():
+    for turn in range(rounds):
+        for name in random.Random(turn).sample(list(contestants), len(contestants)):
+            prepare, work = contestants[name]
             prepare()
             wake_memory(size)
             start = time.perf_counter()
@@ -216,6 +218,7 @@ def race_loads(state: State, size: int, folder: Path, rounds: int) -> None:
     stock = safetensors.torch.load_file
     new_memory: dict[str, tuple[str, Callable[[Path], State]]] = {
         "tensorkeg .keg": ("keg", tensorkeg.load),
+        "tensorkeg .keg, verify=False": ("keg", lambda path: tensorkeg.load(path, verify=False)),
         "tensorkeg .safetensors": ("checked", lambda path: tensorkeg.load(path, framework="torch")),
         "safetensors": ("safetensors", lambda path: {k: v.clone() for k, v in stock(path).items()}),
         "torch": ("torch", torch.load),
@@ -232,15 +235,24 @@ def race_loads(state: State, size: int, folder: Path, rounds: int) -> None:
         "ztensor": ("ztensor", lambda path: load_ztensor(path, False)),
     }
     model = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+
+    def fill_model(path: Path, verify: bool = True) -> State:
+        tensorkeg.load_into(path, model, verify=verify)
+        return model
+
     existing: dict[str, tuple[str, Callable[[Path], State]]] = {
-        "tensorkeg .keg": ("keg", lambda path: tensorkeg.load_into(path, model) or model),
-        "tensorkeg .safetensors": ("checked", lambda path: tensorkeg.load_into(path, model) or model),
+        "tensorkeg .keg": ("keg", fill_model),
+        "tensorkeg .keg, verify=False": ("keg", lambda path: fill_model(path, verify=False)),
+        "tensorkeg .safetensors": ("checked", fill_model),
         "safetensors": ("safetensors", lambda path: {k: model[k].copy_(v) for k, v in stock(path).items()}),
     }
     for file, load in (*new_memory.values(), *mapped.values(), *existing.values()):
         loaded = load(files[file])
         assert all(torch.equal(loaded[name], tensor) for name, tensor in state.items())
         del loaded
+    # How a file came into the cache decides how many of its pages are huge, and so what mapping it costs.
+    for path in files.values():
+        evict(path)
 
     keg = files["keg"]
     room = keg.stat().st_size + PIECE
