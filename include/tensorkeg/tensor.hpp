@@ -127,7 +127,8 @@ class Tensor {
   /// in other ways.
   [[nodiscard]] Tensor reshape(Shape shape) const;
   /// The same view, with other attributes.
-  [[nodiscard]] Tensor with_attributes(Attributes attributes) const;
+  [[nodiscard]] Tensor with_attributes(Attributes attributes) const&;
+  [[nodiscard]] Tensor with_attributes(Attributes attributes) &&;
   /// The same view of device memory, which is read and written after the work queued on `stream`: for CUDA, a
   /// `cudaStream_t` that outlives the view. Other tensors use their device's default stream.
   [[nodiscard]] Tensor with_stream(void* stream) const;

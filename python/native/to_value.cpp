@@ -59,8 +59,8 @@ class TreeMaker {
     if (PyDict_CheckExact(raw)) return convert_dict(object, depth);
     if (PyList_CheckExact(raw)) return convert_items(object, depth);
     if (PyTuple_CheckExact(raw)) return Value::tuple(convert_items(object, depth));
-    if (const std::optional<Tensor> tensor = numpy::view(object, keeper_)) {
-      return tensor->with_attributes({.framework = Framework::kNumpy});
+    if (std::optional<Tensor> tensor = numpy::view(object, keeper_)) {
+      return std::move(*tensor).with_attributes({.framework = Framework::kNumpy});
     }
     if (std::optional<Tensor> tensor = torch::view(object, keeper_)) {
       if (destination_ != nullptr) call_helper(tell_autograd, object, destination_->write_backs);
@@ -173,7 +173,15 @@ Path to_path(nb::handle keys) {
     // A key to look for may be a subclass or a NumPy integer, since nothing has to come back as it.
     std::optional<Key> key;
     if (PyUnicode_Check(object.ptr())) key = to_text(object);
-    if (PyIndex_Check(object.ptr())) key = to_key(checked(PyNumber_Index(object.ptr())));
+    if (PyIndex_Check(object.ptr())) {
+      const nb::object number = nb::steal(PyNumber_Index(object.ptr()));
+      if (!number.is_valid()) {
+        PyErr_Clear();
+        throw Error(Code::kInvalidArgument, printable("a key must be a str or a 64-bit int, not " +
+                                                      to_text(object.type().attr("__name__"))));
+      }
+      key = to_key(number);
+    }
     if (!key) {
       throw Error(Code::kInvalidArgument,
                   printable("a key must be a str or a 64-bit int, not " + to_text(nb::repr(object))));

@@ -26,16 +26,6 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
-// Nearly all attributes are one of these few, which cost no allocation and no count.
-std::shared_ptr<const Attributes> shared(Attributes attributes) {
-  static const Attributes kCommon[] = {{.framework = Framework::kTorch},
-                                       {.framework = Framework::kNumpy},
-                                       {.framework = Framework::kTorch, .requires_grad = true}};
-  const auto* found = std::ranges::find(kCommon, attributes);
-  if (found != std::end(kCommon)) return {std::shared_ptr<const Attributes>(), found};
-  return std::make_shared<const Attributes>(std::move(attributes));
-}
-
 // Formats and copies then keep the device by keeping the attributes.
 void record_device(Tensor::Impl& impl) {
   if (impl.device.type == Device::kCpu) return;
@@ -71,6 +61,15 @@ Shape dense_strides(const Shape& shape) {
   return strides;
 }
 
+std::shared_ptr<const Attributes> share_attributes(Attributes attributes) {
+  static const Attributes kCommon[] = {{.framework = Framework::kTorch},
+                                       {.framework = Framework::kNumpy},
+                                       {.framework = Framework::kTorch, .requires_grad = true}};
+  const auto* found = std::ranges::find(kCommon, attributes);
+  if (found != std::end(kCommon)) return {std::shared_ptr<const Attributes>(), found};
+  return std::make_shared<const Attributes>(std::move(attributes));
+}
+
 Tensor Tensor::Impl::make(Impl impl) {
   const auto size = dense_size(impl.dtype, impl.shape);
   if (!size)
@@ -88,7 +87,33 @@ Tensor Tensor::Impl::make(Impl impl) {
     fail(Code::kInvalidArgument, "the bytes of {} blocks cannot be swapped", impl.dtype.name());
   }
   record_device(impl);
-  return Tensor(std::make_shared<const Impl>(std::move(impl)));
+  return Tensor(std::make_shared<Impl>(std::move(impl)));
+}
+
+Tensor::Impl& Tensor::Impl::edit(Tensor& tensor) {
+  if (tensor.impl_.use_count() != 1) tensor.impl_ = std::make_shared<Impl>(*tensor.impl_);
+  // Unlike use_count, this copy of the pointer synchronises with a thread that has just dropped its own.
+  return *std::const_pointer_cast<Impl>(tensor.impl_);
+}
+
+void put_in_memory(Tensor& lazy, std::byte* data, std::shared_ptr<const void> owner, bool writable,
+                   Shape strides) {
+  Tensor::Impl& impl = Tensor::Impl::edit(lazy);
+  impl = {.dtype = impl.dtype,
+          .shape = std::move(impl.shape),
+          .strides = std::move(strides),
+          .writable = writable,
+          .byte_size = impl.byte_size,
+          .data = data,
+          .owner = std::move(owner),
+          .attributes = std::move(impl.attributes)};
+}
+
+Tensor with_attributes_of(const Tensor& original, Tensor memory) {
+  Tensor::Impl& impl = Tensor::Impl::edit(memory);
+  impl.attributes = Tensor::Impl::of(original).attributes;
+  record_device(impl);
+  return memory;
 }
 
 Tensor::Tensor() {
@@ -245,17 +270,21 @@ Tensor Tensor::reshape(Shape new_shape) const {
   return result;
 }
 
-Tensor Tensor::with_attributes(Attributes attributes) const {
-  auto view = std::make_shared<Impl>(*impl_);
-  view->attributes = shared(std::move(attributes));
-  record_device(*view);
-  return Tensor(std::move(view));
+Tensor Tensor::with_attributes(Attributes attributes) const& {
+  return Tensor(*this).with_attributes(std::move(attributes));
+}
+
+Tensor Tensor::with_attributes(Attributes attributes) && {
+  Impl& view = Impl::edit(*this);
+  view.attributes = share_attributes(std::move(attributes));
+  record_device(view);
+  return std::move(*this);
 }
 
 Tensor Tensor::with_stream(void* stream) const {
-  auto view = std::make_shared<Impl>(*impl_);
-  view->stream = stream;
-  return Tensor(std::move(view));
+  Tensor view = *this;
+  Impl::edit(view).stream = stream;
+  return view;
 }
 
 Tensor Tensor::clone() const {

@@ -19,6 +19,9 @@ std::optional<std::uint64_t> dense_size(DType dtype, const Shape& shape);
 /// Row-major strides. A size of 0 counts as 1.
 Shape dense_strides(const Shape& shape);
 
+/// Nearly all attributes are one of a few, which cost no allocation and no count.
+std::shared_ptr<const Attributes> share_attributes(Attributes attributes);
+
 struct Tensor::Impl {
   DType dtype{};
   Shape shape{};
@@ -41,7 +44,16 @@ struct Tensor::Impl {
   static const Impl& of(const Tensor& tensor) { return *tensor.impl_; }
   /// Checks the shape and strides, and sets `byte_size`. Throws kInvalidArgument.
   static Tensor make(Impl impl);
+  /// The description, to change for this tensor alone. It is copied only if another tensor shares it.
+  static Impl& edit(Tensor& tensor);
 };
+
+/// Makes a lazy tensor a view of CPU memory that has its values, densely unless `strides` are given.
+void put_in_memory(Tensor& lazy, std::byte* data, std::shared_ptr<const void> owner, bool writable,
+                   Shape strides = {});
+
+/// The view `memory`, with the attributes of `original`.
+Tensor with_attributes_of(const Tensor& original, Tensor memory);
 
 /// "f32 [2, 3]"
 std::string describe(const Tensor& tensor);

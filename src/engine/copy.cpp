@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <forward_list>
+#include <utility>
 
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
@@ -66,25 +67,12 @@ class Destinations {
 };
 
 void copy_to_dense(std::span<const Copy> copies, bool verify, Control& control) {
-  constexpr std::uint64_t kWorthThreads = 4 << 20;
-  std::forward_list<Tensor> reordered;
   std::vector<Range> ranges;
   ranges.reserve(copies.size());
   for (const auto& [from, to] : copies) {
-    if (!is_plain_memory(to)) continue;
-    Range range{&from, 0, from.byte_size(), to.data()};
-    if (is_streamable(from)) {
-      ranges.push_back(range);
-    } else if (from.byte_size() < kWorthThreads) {
-      range.tensor = &reordered.emplace_front(streamable(from, verify));
-      ranges.push_back(range);
-    } else {
-      const Tensor in_memory = read_in_stored_order(from, verify, control);
-      range.tensor = &in_memory;
-      read_ranges({&range, 1}, verify, control);
-    }
+    if (is_plain_memory(to)) ranges.push_back({&from, 0, from.byte_size(), to.data()});
   }
-  read_ranges(ranges, verify, control);
+  read_wholes(std::move(ranges), verify, control);
 }
 
 Tensor dense_copy(const Tensor& from, bool verify, Control& control) {
@@ -102,6 +90,22 @@ void copy_all(std::span<const Copy> copies, bool verify, Control& control) {
 }
 
 }  // namespace
+
+void read_wholes(std::vector<Range> ranges, bool verify, Control& control) {
+  constexpr std::uint64_t kWorthThreads = 4 << 20;
+  std::forward_list<Tensor> reordered;
+  for (Range& range : ranges) {
+    if (is_streamable(*range.tensor)) continue;
+    if (range.size < kWorthThreads) {
+      range.tensor = &reordered.emplace_front(streamable(*range.tensor, verify));
+    } else {
+      const Tensor in_memory = read_in_stored_order(*range.tensor, verify, control);
+      const Range now{&in_memory, 0, std::exchange(range.size, 0), range.to};
+      read_ranges({&now, 1}, verify, control);
+    }
+  }
+  read_ranges(ranges, verify, control);
+}
 
 void copy(std::span<const Copy> copies, bool verify, Control& control) {
   for (const Copy& copy : copies) {

@@ -92,12 +92,6 @@ void allocate_on(Device device, std::span<Tensor* const> tensors) {
   }
 }
 
-Tensor with_attributes_of(const Tensor& original, const Tensor& memory) {
-  Tensor::Impl impl = Tensor::Impl::of(memory);
-  impl.attributes = Tensor::Impl::of(original).attributes;
-  return Tensor::Impl::make(std::move(impl));
-}
-
 }  // namespace
 
 std::vector<std::optional<Tensor>> choose_memory(std::span<Tensor* const> tensors,

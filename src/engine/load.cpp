@@ -11,19 +11,6 @@
 namespace keg::engine {
 namespace {
 
-// The lazy tensor's type, shape and attributes, on other memory.
-Tensor moved(const Tensor& lazy, std::byte* data, std::shared_ptr<const void> owner, bool writable,
-             Shape strides) {
-  const Tensor::Impl& old = Tensor::Impl::of(lazy);
-  return Tensor::Impl::make({.dtype = old.dtype,
-                             .shape = old.shape,
-                             .strides = std::move(strides),
-                             .writable = writable,
-                             .data = data,
-                             .owner = std::move(owner),
-                             .attributes = old.attributes});
-}
-
 // Maps those that can be, with one mapping for each input, and returns the others.
 std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verify, Control& control) {
   struct Wanted {
@@ -47,9 +34,9 @@ std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verif
     wanted.end = std::max(wanted.end, *plain + lazy.offset + Runs(*tensor).extent().second);
   }
 
-  std::vector<std::pair<Tensor*, Tensor>> mapped;
   for (const auto& [reader, wanted] : inputs) {
     const io::Mapping mapping = reader->map(wanted.begin, wanted.end - wanted.begin);
+    std::vector<std::pair<Tensor*, std::byte*>> mapped;
     std::vector<Range> to_check;
     for (const auto& [tensor, offset] : wanted.offsets) {
       std::byte* data = mapping.data != nullptr ? mapping.data + (offset - wanted.begin) : nullptr;
@@ -58,13 +45,15 @@ std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verif
         continue;
       }
       const Tensor::Impl& lazy = Tensor::Impl::of(*tensor);
-      mapped.emplace_back(tensor, moved(*tensor, data, mapping.owner, mapping.writable, lazy.strides));
+      mapped.emplace_back(tensor, data);
       if (verify && lazy.blob->has_checksum()) to_check.push_back({tensor, 0, lazy.byte_size, nullptr});
     }
     if (!to_check.empty())
       check_mapped(to_check, {mapping.data, wanted.end - wanted.begin}, wanted.begin, control);
+    for (const auto& [tensor, data] : mapped) {
+      put_in_memory(*tensor, data, mapping.owner, mapping.writable, Tensor::Impl::of(*tensor).strides);
+    }
   }
-  for (auto& [place, tensor] : mapped) *place = std::move(tensor);
   return others;
 }
 
@@ -80,14 +69,15 @@ void read_tensors(const std::vector<Tensor*>& tensors, bool verify, Control& con
     Tensor::Impl::of(*tensors[0]).blob->reader->fail(Code::kLimit, "{}", error.what());
   }
 
-  std::vector<Copy> copies;
-  copies.reserve(tensors.size());
+  std::vector<Range> ranges;
+  ranges.reserve(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    ranges.push_back({tensors[i], 0, sizes[i], memory[i].get()});
+  read_wholes(std::move(ranges), verify, control);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     std::byte* data = memory[i].get();
-    Tensor to = moved(*tensors[i], data, std::move(memory[i]), true, {});
-    copies.push_back({std::exchange(*tensors[i], to), std::move(to)});
+    put_in_memory(*tensors[i], data, std::move(memory[i]), true);
   }
-  copy(copies, verify, control);
 }
 
 }  // namespace
@@ -108,7 +98,7 @@ void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& cont
   read_tensors(wanted, verify, control);
   for (const std::size_t i : tied) {
     const Tensor::Impl& loaded = Tensor::Impl::of(*tensors[first[i]]);
-    *tensors[i] = moved(*tensors[i], loaded.data, loaded.owner, loaded.writable, loaded.strides);
+    put_in_memory(*tensors[i], loaded.data, loaded.owner, loaded.writable, loaded.strides);
   }
 }
 

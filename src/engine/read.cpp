@@ -63,6 +63,11 @@ class Reading {
     mapped_offset_ = offset;
   }
 
+  void add(std::span<const Range> ranges) {
+    segments_.reserve(ranges.size());
+    for (const Range& range : ranges) add(range);
+  }
+
   void add(const Range& range) {
     if (range.size == 0) return;
     const Tensor::Impl& tensor = Tensor::Impl::of(*range.tensor);
@@ -278,7 +283,7 @@ class Reading {
 
 void read_ranges(std::span<const Range> ranges, bool verify, Control& control, bool keep_cached) {
   Reading reading(verify, control);
-  for (const Range& range : ranges) reading.add(range);
+  reading.add(ranges);
   reading.run(keep_cached);
 }
 
@@ -286,7 +291,7 @@ void check_mapped(std::span<const Range> ranges, std::span<const std::byte> mapp
                   Control& control) {
   Reading reading(true, control);
   reading.use_mapping(mapped, offset);
-  for (const Range& range : ranges) reading.add(range);
+  reading.add(ranges);
   reading.run(true);
 }
 

@@ -35,6 +35,8 @@ Tensor read_in_stored_order(const Tensor& tensor, bool verify, Control& control)
 /// Reads, checks and decodes ranges of tensors, wherever they are. Every read comes down to this.
 /// With `keep_cached`, a file's bytes are left in the page cache even where that is slower.
 void read_ranges(std::span<const Range> ranges, bool verify, Control& control, bool keep_cached = false);
+/// The same for ranges that are each all of a tensor, streamable or not.
+void read_wholes(std::vector<Range> ranges, bool verify, Control& control);
 /// Checks ranges of one input through `mapped`, which holds its bytes from `offset` on.
 void check_mapped(std::span<const Range> ranges, std::span<const std::byte> mapped, std::uint64_t offset,
                   Control& control);

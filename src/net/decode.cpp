@@ -22,23 +22,6 @@ constexpr std::uint64_t kLargestCheckedHere = 1 << 20;
 
 const engine::Blob& blob_of(const Tensor& lazy) { return *Tensor::Impl::of(lazy).blob; }
 
-// The lazy tensor's type, shape and attributes, on dense memory.
-Tensor at_memory(const Tensor& lazy, io::Mapping memory) {
-  const Tensor::Impl& old = Tensor::Impl::of(lazy);
-  return Tensor::Impl::make({.dtype = old.dtype,
-                             .shape = old.shape,
-                             .writable = memory.writable,
-                             .data = memory.data,
-                             .owner = std::move(memory.owner),
-                             .attributes = old.attributes});
-}
-
-Tensor with_attributes_of(const Tensor& lazy, const Tensor& memory) {
-  Tensor::Impl tensor = Tensor::Impl::of(memory);
-  tensor.attributes = Tensor::Impl::of(lazy).attributes;
-  return Tensor::Impl::make(std::move(tensor));
-}
-
 bool chooses_memory(const ReadOptions& options) {
   return options.device.type != Device::kCpu || options.allocate;
 }
@@ -122,7 +105,7 @@ void Decoding::take_views() {
     } else if (options_.verify) {
       for (const engine::Chunk& chunk : blob.chunks) blob.check(chunk, bytes.data + (chunk.offset - *offset));
     }
-    tensor = at_memory(tensor, std::move(bytes));
+    put_in_memory(tensor, bytes.data, std::move(bytes.owner), bytes.writable);
   }
   if (large.empty()) return;
   engine::Control control(options_);
@@ -150,8 +133,8 @@ void Decoding::give_memory(std::span<Tensor* const> tensors) {
   for (std::size_t i = 0; i < tensors.size(); ++i) sizes[i] = chosen[i] ? 0 : tensors[i]->byte_size();
   const std::vector<std::shared_ptr<std::byte>> memory = io::allocate(sizes);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const Tensor& lazy = *tensors[i];
-    copies_.push_back({lazy, chosen[i] ? *chosen[i] : at_memory(lazy, {memory[i].get(), memory[i], true})});
+    engine::Copy& copy = copies_.emplace_back(engine::Copy{*tensors[i], chosen[i].value_or(*tensors[i])});
+    if (!chosen[i]) put_in_memory(copy.to, memory[i].get(), memory[i], true);
   }
 }
 

@@ -35,6 +35,15 @@ class Loading : public testing::Test {
   Value state_ = large_state();
 };
 
+TEST_F(Loading, ReadingACopyOfALazyTreeLeavesItLazy) {
+  save(path_, state_);
+  const Value lazy = open(path_).tree();
+  for (const bool mmap : {false, true}) {
+    EXPECT_EQ(read(lazy, {.mmap = mmap}), state_);
+    for (const auto& [key, value] : lazy.as_map()) EXPECT_TRUE(value.as_tensor().is_lazy());
+  }
+}
+
 TEST_F(Loading, AFlippedBitIsNamedOnEveryPathAndTheRestStillReads) {
   for (const Way& way : ways()) {
     SCOPED_TRACE(way.name);

@@ -34,6 +34,16 @@ TEST(Tensor, RefusesImpossibleShapes) {
   EXPECT_FAILS(Tensor::borrow(std::span(values), {2, 3}), Code::kInvalidArgument, "24", "20");
 }
 
+TEST(Tensor, NewAttributesLeaveItsCopiesAlone) {
+  const Tensor first = Tensor::empty(DType::kF32, {2}).with_attributes({.framework = Framework::kJax});
+  const Tensor second = Tensor(first).with_attributes({.requires_grad = true});
+  EXPECT_EQ(first.attributes(), Attributes{.framework = Framework::kJax});
+  EXPECT_EQ(second.attributes(), Attributes{.requires_grad = true});
+  EXPECT_TRUE(second.is_tied_to(first));
+  EXPECT_TRUE(Tensor().with_attributes({.requires_grad = true}).attributes().requires_grad);
+  EXPECT_FALSE(Tensor().attributes().requires_grad);
+}
+
 TEST(Tensor, SlicesAsPythonDoes) {
   const Tensor digits = tensor_of<int>({0, 1, 2, 3, 4, 5}, {6});
   const struct {

@@ -159,6 +159,8 @@ def test_a_writer_publishes_when_it_finishes(path):
             writer.add("bad", object())
         with pytest.raises(tensorkeg.Error, match="layers"):
             writer.add(("layers", 1), buffer)
+        with raises("invalid_argument", "a key must be", "ndarray"):
+            writer.add(buffer, "swapped")
         writer.add("step", 5)
         assert not path.exists()
     assert_same(tensorkeg.load(path), {"layers": {i: np.full_like(buffer, i) for i in range(3)}, "step": 5})

@@ -101,7 +101,7 @@ class safe_open:
         return sorted(self.offset_keys())
 
     def offset_keys(self) -> list[str]:
-        """The tensors' names, in the file's order."""
+        """The tensors' names, in the order of the file's header."""
         return [str(key) for key in self._file]
 
     def metadata(self) -> dict[str, str] | None:

@@ -362,20 +362,20 @@ std::shared_ptr<const Attributes> Decoder::attributes() {
 
 std::shared_ptr<const Attributes> Decoder::attribute_set() {
   const std::uint32_t from = at_;
-  auto set = std::make_shared<Attributes>();
-  set->framework = fixed<Framework>();
+  Attributes set;
+  set.framework = fixed<Framework>();
   // A framework or a flag of a later release changes no value.
-  if (set->framework > Framework::kJax) set->framework = Framework::kNone;
-  set->requires_grad = (fixed<std::uint8_t>() & 1) != 0;
-  set->saved_on.type = static_cast<Device::Type>(zigzag());
-  set->saved_on.index = static_cast<std::int32_t>(zigzag());
-  set->dtype_spelling = text();
+  if (set.framework > Framework::kJax) set.framework = Framework::kNone;
+  set.requires_grad = (fixed<std::uint8_t>() & 1) != 0;
+  set.saved_on.type = static_cast<Device::Type>(zigzag());
+  set.saved_on.index = static_cast<std::int32_t>(zigzag());
+  set.dtype_spelling = text();
   for (std::uint64_t count = varint(); count > 0; --count) {
     const std::string_view name = text();
-    set->metadata.emplace_back(name, text());
+    set.metadata.emplace_back(name, text());
   }
   claim(at_ - from);
-  return set;
+  return share_attributes(std::move(set));
 }
 
 // No byte of a sound file belongs to two things, so what is claimed in all is bounded by its size.

@@ -4,6 +4,7 @@
 #include <rapidjson/writer.h>
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 #include <utility>
 
@@ -114,15 +115,19 @@ void seal(engine::Layout& layout, std::uint64_t length, const std::vector<std::s
   const std::span<std::byte> bytes = layout.framing(8, length);
   const std::string_view header = as_text(bytes);
   char* const text = reinterpret_cast<char*>(bytes.data());
-  // Not fmt::format_to, whose symbol in Debian 12's libfmt is not the one that clang 19 asks for.
-  const auto put = [](char* at, const std::string& digits) { return at + digits.copy(at, digits.size()); };
-  put(text + header.find(kNoteStart) + kNoteStart.size(), fmt::format("{:010}", length));
+  // Into a field of zeros, and returns its end.
+  const auto put = [](char* field, std::size_t width, std::uint64_t number, int base) {
+    char digits[20];
+    std::copy_backward(digits, std::to_chars(digits, std::end(digits), number, base).ptr, field + width);
+    return field + width;
+  };
+  put(text + header.find(kNoteStart) + kNoteStart.size(), 10, length, 10);
   char* next = text + header.find(kChunksField) + kChunksField.size();
   for (const std::size_t number : numbers) {
-    for (const std::uint32_t crc : layout.checksums(number)) next = put(next, fmt::format("{:08x}", crc));
+    for (const std::uint32_t crc : layout.checksums(number)) next = put(next, 8, crc, 16);
   }
   const std::size_t digits_at = header.find(kCrcField) + kCrcField.size();
-  put(text + digits_at, fmt::format("{:08x}", header_crc(header, digits_at)));
+  put(text + digits_at, 8, header_crc(header, digits_at), 16);
 }
 
 }  // namespace
