@@ -1,7 +1,8 @@
 """Time and memory as a job grows tenfold, and one tensor of over 4 GiB in each format.
 
 Each row runs in a new process, which saves a broadcast source with no sync, loads it from the page cache and
-compares every byte. Memory is the growth of the peak resident size. A load's includes the tensors.
+compares every byte. Memory is the growth of the peak resident size. A load's includes the tensors. The "raw"
+row is plain writes and reads on one thread, to show what the machine itself does to a larger job.
 """
 
 import argparse
@@ -26,7 +27,7 @@ SINGLE = ["npy", "torsh", "tvm-tensor"]
 COMPRESSED = ["keg+auto", "npz+auto", "torsh+auto"]
 # Tensors, and the rows of each. A tensor of no rows stands for one of 16 values.
 JOBS = {
-    "bytes": ([(16, 32), (16, 320)], ["keg", "keg+auto", "safetensors", "torch"]),
+    "bytes": ([(16, 32), (16, 320)], ["keg", "keg+auto", "safetensors", "torch", "raw"]),
     "count": ([(10_000, 0), (100_000, 0)], NAMED),
     "large": ([(1, 4100)], NAMED + SINGLE + COMPRESSED),
 }
@@ -45,6 +46,17 @@ def measured(work: Callable[[], T]) -> tuple[T, str]:
     return result, f"{taken * 1e3:9.0f} ms{(memory('VmHWM') - before) / MIB:7.0f} MiB"
 
 
+def raw_save(state: dict[str, np.ndarray], path: Path) -> None:
+    with path.open("wb") as file:
+        for tensor in state.values():
+            file.writelines(tensor)
+
+
+def raw_load(like: dict[str, np.ndarray], path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        return {name: np.fromfile(file, t.dtype, t.size).reshape(t.shape) for name, t in like.items()}
+
+
 def run(way: str, count: int, rows: int, path: Path) -> str:
     format, _, compression = way.partition("+")
     state = {
@@ -53,8 +65,12 @@ def run(way: str, count: int, rows: int, path: Path) -> str:
     }
     tree = state["layers.0.weight"] if format in SINGLE else state
     options: dict[str, Any] = {"format": format, "compression": compression or None, "durable": False}
-    _, saving = measured(lambda: tensorkeg.save(tree, path, **options))
-    loaded, loading = measured(lambda: tensorkeg.load(path, framework="numpy"))
+    if way == "raw":
+        _, saving = measured(lambda: raw_save(state, path))
+        loaded, loading = measured(lambda: raw_load(state, path))
+    else:
+        _, saving = measured(lambda: tensorkeg.save(tree, path, **options))
+        loaded, loading = measured(lambda: tensorkeg.load(path, framework="numpy"))
     path.unlink()
     found = {"layers.0.weight": loaded} if format in SINGLE else loaded
     assert found.keys() == state.keys()
