@@ -7,6 +7,7 @@ inside the timing, by reading a value from each page of each tensor, so that a m
 from __future__ import annotations
 
 import argparse
+import ctypes
 import gc
 import mmap
 import os
@@ -169,6 +170,7 @@ def race(title: str, size: int, rounds: int, contestants: dict[str, tuple[Work, 
         for name in random.Random(turn).sample(list(contestants), len(contestants)):
             prepare, work = contestants[name]
             prepare()
+            ctypes.CDLL(None).malloc_trim(0)  # or "new" memory might be what the last contestant freed
             wake_memory(size)
             start = time.perf_counter()
             result = work()

@@ -37,7 +37,8 @@ def memory(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def measured(work: Callable[[], T]) -> tuple[T, str]:
+def measured(size: int, work: Callable[[], T]) -> tuple[T, str]:
+    np.ones(size, "u1")  # a virtual machine's host takes back free memory, and is slow to return it
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = memory("VmRSS")
     start = time.perf_counter()
@@ -63,21 +64,21 @@ def run(way: str, count: int, rows: int, path: Path) -> str:
         f"layers.{i}.weight": np.broadcast_to(ROW + i, (rows, ROW.size)) if rows else ROW[:16] + i
         for i in range(count)
     }
+    size = sum(tensor.nbytes for tensor in state.values())
     tree = state["layers.0.weight"] if format in SINGLE else state
     options: dict[str, Any] = {"format": format, "compression": compression or None, "durable": False}
     if way == "raw":
-        _, saving = measured(lambda: raw_save(state, path))
-        loaded, loading = measured(lambda: raw_load(state, path))
+        _, saving = measured(size, lambda: raw_save(state, path))
+        loaded, loading = measured(size, lambda: raw_load(state, path))
     else:
-        _, saving = measured(lambda: tensorkeg.save(tree, path, **options))
-        loaded, loading = measured(lambda: tensorkeg.load(path, framework="numpy"))
+        _, saving = measured(size, lambda: tensorkeg.save(tree, path, **options))
+        loaded, loading = measured(size, lambda: tensorkeg.load(path, framework="numpy"))
     path.unlink()
     found = {"layers.0.weight": loaded} if format in SINGLE else loaded
     assert found.keys() == state.keys()
     for name, tensor in state.items():
         assert (found[name].shape, found[name].dtype) == (tensor.shape, tensor.dtype)
         assert all(map(np.array_equal, np.atleast_2d(found[name]), np.atleast_2d(tensor)))
-    size = sum(tensor.nbytes for tensor in state.values())
     return f"{way:<14}{count:9,}{size / MIB:7.0f} MiB{saving}{loading}"
 
 

@@ -70,7 +70,8 @@ class FileReader final : public Reader {
 
  private:
   static constexpr std::uint64_t kLeastUncached = 32 << 20;
-  static constexpr double kSlowDisk = 1e9;  // bytes a second
+  // In bytes a second. Above it, filling the cache can be slower than the disk.
+  static constexpr double kSlowDisk = 0.5e9;
 
   void fill(std::uint64_t offset, std::span<std::byte> out) const override {
     while (!out.empty()) {
