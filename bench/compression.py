@@ -4,6 +4,7 @@ Prints Markdown tables. The first run downloads five models (1.9 GB) and trains 
 """
 
 import argparse
+import ctypes
 import io
 import os
 import statistics
@@ -108,6 +109,7 @@ def as_bytes(data: Any) -> np.ndarray:
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    ctypes.CDLL(None).malloc_trim(0)  # or "new" memory might be what the last codec freed
     start = time.perf_counter()
     result = work(*arguments)
     return time.perf_counter() - start, result
