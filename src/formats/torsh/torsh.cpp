@@ -51,13 +51,24 @@ std::optional<Data> data_in_gzip(std::span<const std::byte> gzip) {
   return data_in(std::span(start).first(codec::gunzip_start(gzip, start)));
 }
 
+// Almost any first byte is a count that fits a file of a few KiB, so only its end tells it from a tensor.
+bool is_other_small_gzip(const io::Reader& reader, std::uint64_t inflated_size) {
+  constexpr std::uint64_t kSmall = 128 << 10;
+  if (inflated_size > kSmall || reader.size() > kSmall) return false;
+  const auto plain = std::make_shared<Bytes>(inflated_size);
+  if (codec::gunzip_start(reader.read(0, reader.size()), *plain) != inflated_size) return false;
+  return !is_plain(*io::memory_reader(reader.name(), {plain->data(), plain}, inflated_size), *plain);
+}
+
 bool recognise(const io::Reader& reader, std::string_view head) {
   if (is_plain(reader, as_bytes(head))) return true;
   const auto data = head.starts_with(kGzipMagic) ? data_in_gzip(as_bytes(head)) : std::nullopt;
   if (!data) return false;
   // gzip ends with the low 32 bits of the inflated size.
   const auto size = load_number<std::uint32_t>(reader.read(reader.size() - 4, 4).data());
-  return is_trailer_size(static_cast<std::uint32_t>(size - data->offset - data->size));
+  const auto trailer_size = static_cast<std::uint32_t>(size - data->offset - data->size);
+  return is_trailer_size(trailer_size) &&
+         !is_other_small_gzip(reader, data->offset + data->size + trailer_size);
 }
 
 // The type comes after the data, so all of it has to be inflated before anything can be said.

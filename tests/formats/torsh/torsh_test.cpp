@@ -98,6 +98,17 @@ TEST(Torsh, ChecksGzip) {
   EXPECT_EQ(torsh::decompress(from_hex(to_hex(gzip) + to_hex(gzip))).size(), 68U);
 }
 
+TEST(Torsh, LeavesOtherFormatsInGzipAlone) {
+  Value tree;
+  tree["w"] = load(golden_bytes("tensor_f32_2x3.bin")).as_tensor();
+  for (const char* format : {"keg", "safetensors", "torch", "npz", "gguf"}) {
+    SCOPED_TRACE(format);
+    Bytes plain;
+    save(plain, tree, {.format = format});
+    EXPECT_FAILS(load(torsh::compress(plain)), Code::kUnknownFormat, "decompress it first");
+  }
+}
+
 TEST(Torsh, RefusesGzipThatFailsNearTheEndOfABuffer) {
   // A literal and then a copy from before the start, at each distance from the end of the input.
   const Bytes gzip =
