@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zipfile
 
 import numpy as np
 import pytest
@@ -22,6 +23,12 @@ def loading_from_a_file_open_for_writing():
         load(file)
 
 
+def loading_a_zipped_checkpoint():
+    with zipfile.ZipFile("a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write("a.keg")
+    load("a.zip")
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -37,6 +44,9 @@ def loading_from_a_file_open_for_writing():
         (lambda: loads(io.BytesIO()), "use load"),
         (lambda: loads(None), "not NoneType"),
         (lambda: loads(pickle.dumps(STATE)), "a pickle that torch.save did not write"),
+        (lambda: loads(pickle.dumps(STATE, 2)), "a pickle that torch.save did not write"),
+        (lambda: loads(pickle.dumps(STATE, 3)), "a pickle that torch.save did not write"),
+        (loading_a_zipped_checkpoint, "a.zip: it is a zip archive that neither torch nor NumPy wrote"),
         (lambda: load_into("a.keg", STATE["model"]), 'at "w", but there is one at "model.w"'),
         (lambda: load_into("a.keg", {"module": STATE}), 'but there is one at "model.w"'),
         (lambda: tensorkeg.Channel("127.0.0.1:1"), "use Channel.connect"),
