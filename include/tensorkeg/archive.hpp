@@ -29,6 +29,8 @@ void save(const Output& output, const Value& tree, const WriteOptions& options =
 
 /// Fills the tensors of `destination` from the input: see `read_into`. To apply a delta in place, pass the
 /// same tree as `options.base`.
+///
+/// Throws: as `read_into`, and kInvalidArgument if the input has tensors and `destination` has none.
 void load_into(const Input& input, const Value& destination, const ReadOptions& options = {});
 
 /// Returns `tree` with each lazy tensor, or slice of one, read. One call for many tensors is faster than a

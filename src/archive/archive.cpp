@@ -36,6 +36,12 @@ void check_growth(const Value& tree, std::uint64_t file_bytes, const std::string
        printable(name), file_bytes, limits.max_inflated_bytes);
 }
 
+bool has_tensors(const Value& tree) {
+  bool found = false;
+  for_each_tensor(tree, [&](const Tensor& /*tensor*/) { found = true; });
+  return found;
+}
+
 Value lazy_tree(const Input& input, const ReadOptions& options) {
   const archive::Opened opened = archive::open_any(Input::Impl::open(input), options);
   Value tree = opened.index->take_tree();
@@ -79,7 +85,12 @@ Value load(const Input& input, const ReadOptions& options) {
 }
 
 void load_into(const Input& input, const Value& destination, const ReadOptions& options) {
-  read_into(lazy_tree(input, options), destination, options);
+  const Value source = lazy_tree(input, options);
+  if (!has_tensors(destination) && has_tensors(source)) {
+    fail(Code::kInvalidArgument, "{}: the destination has no tensors to fill: use load to get new ones",
+         printable(Input::Impl::name(input)));
+  }
+  read_into(source, destination, options);
 }
 
 std::string_view Archive::format() const { return impl_->opened.format->name; }

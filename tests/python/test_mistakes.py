@@ -48,6 +48,7 @@ def loading_a_zipped_checkpoint():
         (lambda: loads(pickle.dumps(STATE, 3)), "a pickle that torch.save did not write"),
         (loading_a_zipped_checkpoint, "a.zip: it is a zip archive that neither torch nor NumPy wrote"),
         (lambda: load_into("a.keg", STATE["model"]), 'at "w", but there is one at "model.w"'),
+        (lambda: load_into("a.keg", {}), "a.keg: the destination has no tensors to fill: use load"),
         (lambda: load_into("a.keg", {"module": STATE}), 'but there is one at "model.w"'),
         (lambda: tensorkeg.Channel("127.0.0.1:1"), "use Channel.connect"),
         (lambda: tensorkeg.Channel.connect(("127.0.0.1", 1)), '"HOST:PORT"'),
