@@ -12,6 +12,9 @@ tensorkeg_compile_by_folder(test_support)
 
 # One program for each folder of *_test.cpp files: tests/formats/keg/ becomes formats_keg_test.
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+if(NOT TENSORKEG_TESTS)
+  list(FILTER tests INCLUDE REGEX ^device/)
+endif()
 foreach(test IN LISTS tests)
   get_filename_component(folder ${test} DIRECTORY)
   string(REPLACE / _ program ${folder}_test)
@@ -24,10 +27,14 @@ foreach(test IN LISTS tests)
   tensorkeg_compile_by_folder(${program})
 endforeach()
 
+add_subdirectory(device)
+if(NOT TENSORKEG_TESTS)
+  return()
+endif()
+
 add_test(NAME serial_compile
   COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/serial/compile.cmake)
 
 add_subdirectory(codec)
-add_subdirectory(device)
 add_subdirectory(fuzz)
 add_subdirectory(mpi)

@@ -296,7 +296,7 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
                 message = f"expected shape {list(item.lengths)}, but the planner gave {list(target.shape)}"
                 raise make_error("mismatch", f'{self.checkpoint_id}: "{index.fqn}": {message}')
             fits = type(target) is torch.Tensor and target.dtype is dtype and not target.is_meta
-            if fits and at_once and target.is_cpu:
+            if fits and at_once and (target.is_cpu or target.is_cuda):
                 sources.append(source)
                 targets.append(target)
                 continue

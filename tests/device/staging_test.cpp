@@ -171,6 +171,7 @@ TEST_F(Staging, CopiesViewsAndLeavesTheirGapsAlone) {
       {"channels last", {{8, 33, 70, 61}, {33 * 70 * 61, 1, 61 * 33, 33}}},
       {"a corner of each matrix", {{5000, 2, 3}, {100, 10, 1}}},
       {"rows far apart", {{3, 5}, {400'000, 2}}},
+      {"one column, of more rows than 16 bits count", {{300'000, 2}, {5, 1}, 1}},
       {"broadcast", {{3, 1000, 500}, {0, 1, 0}}, false},
       {"overlapping windows", {{900, 40}, {3, 1}}, false},
   };

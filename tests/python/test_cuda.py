@@ -4,18 +4,22 @@ The mock has no kernels, so they use only allocation, views and dense copies.
 """
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 from manual import samples
 from support import assert_same, flip_bit_in, raises, run_python
 
 import tensorkeg
+import tensorkeg.dcp
 import tensorkeg.safetensors.torch
 
 ON_MOCK = "libmock_runtime" in os.environ.get("LD_PRELOAD", "")
@@ -135,6 +139,26 @@ def test_views_are_saved_and_filled(gpu, path, view):
     assert_same(tensor.cpu(), host)
 
 
+@pytest.mark.parametrize("rows", [65_535, 65_536, 65_537, 1_100_000])
+def test_a_column_of_many_rows(gpu, path, rows):
+    host = (weights(rows, 3) * 40).to(torch.int8)
+    tensor = host.to(gpu)
+    assert_same(tensorkeg.loads(tensorkeg.dumps(tensor[:, 1])), host[:, 1])
+    tensorkeg.save(host[:, 0], path)
+    tensorkeg.load_into(path, tensor[:, 2])
+    host[:, 2] = host[:, 0]
+    assert_same(tensor.cpu(), host)
+
+
+def test_a_tensor_that_spans_several_of_the_allocators_mappings(gpu, path):
+    """An expandable segment is mapped in pieces of 20 MiB."""
+    host = torch.arange(12_000_000, dtype=torch.int32).view(3000, 4000)
+    tensorkeg.save(host, path)
+    tensor = tensorkeg.load(path, device=gpu)
+    assert_same(tensorkeg.loads(tensorkeg.dumps(tensor[:, 5:9])), host[:, 5:9])
+    assert_same(tensorkeg.loads(tensorkeg.dumps(tensor)), host)
+
+
 def test_loads_into_a_module(gpu, path):
     source = torch.nn.Linear(300, 200)
     tensorkeg.save(source.state_dict(), path)
@@ -226,6 +250,31 @@ def test_the_safetensors_calls(gpu, tmp_path):
         assert_on(gpu, {"rows": file.get_slice("large")[2:9]}, {"rows": model()["large"][2:9]})
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+def test_compressed_files_are_checked_and_decoded(gpu, path, dtype):
+    dense = weights(700, 1001, dtype=dtype)
+    state = {"dense": dense, "pruned": dense * (dense.abs() > 0.7), "sparse": dense.where(dense > 2.5, 0)}
+    tensorkeg.save(state, path, compression="auto")
+    for device in {gpu, torch.device("cuda:0")}:
+        assert_on(device, tensorkeg.load(path, device=device), state)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 3] ^= 1
+    with raises("corrupt", "dense", "crc32c"):
+        tensorkeg.loads(data, device="cuda:0")
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_is_read_in_one_pass(gpu, tmp_path, monkeypatch):
+    state = {f"layer{i}": weights(300, 200, seed=i) for i in range(20)}
+    dcp.save(moved(state, gpu), storage_writer=tensorkeg.dcp.StorageWriter(tmp_path))
+    into = {name: torch.empty_like(tensor, device=gpu) for name, tensor in state.items()}
+    read = mock.Mock(wraps=tensorkeg._native.read_lazy_into)
+    monkeypatch.setattr(tensorkeg._native, "read_lazy_into", read)
+    dcp.load(into, storage_reader=tensorkeg.dcp.StorageReader(tmp_path))
+    assert_on(gpu, into, state)
+    assert read.call_count == 1
+
+
 def test_the_sample_of_the_manual(gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"tensorkeg": tensorkeg, "model": torch.nn.Linear(4, 4).to(gpu)}
@@ -267,6 +316,7 @@ def test_the_gpu_tests_pass_on_the_mock(mock_environment):
 
 def test_the_benchmark_runs_on_the_mock(mock_environment, root, tmp_path):
     command = [sys.executable, root / "bench" / "gpu.py", "--gib=0.01", "--runs=1", f"--folder={tmp_path}"]
+    command += ["--rows", "safetensors", "tensorkeg, compressed", "--columns", "save", "load", "cold"]
     done = subprocess.run(command, env=mock_environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("target") == 2
+    assert [len(re.findall(r"\d\.\d\d", line)) for line in done.stdout.splitlines()[-3:]] == [3, 3, 2]
