@@ -46,13 +46,9 @@ class Ring {
     [[nodiscard]] bool continues(const Piece& last) const;
   };
   struct Slot {
-    ~Slot() { release(); }
-    void release() noexcept;
-
-    Driver* driver = nullptr;
-    std::shared_ptr<std::byte> pinned;
+    Pinned pinned;
     std::vector<Piece> pieces;
-    std::vector<std::unique_ptr<Transfer>> transfers;
+    std::vector<std::unique_ptr<Transfer>> transfers;  // after `pinned`, which must outlive them
   };
 
   std::byte* place(Piece& piece);

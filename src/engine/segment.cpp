@@ -11,6 +11,9 @@
 namespace keg::engine {
 namespace {
 
+// A team of lanes would be mostly idle on less.
+constexpr std::uint64_t kLeastDecodedOnDevice = 32 << 10;
+
 // Checks the base's bytes, and puts them in `out` unless nothing is to be delivered.
 void fetch_base(const Segment& segment, std::span<std::byte> out) {
   const Blob& blob = *segment.blob;
@@ -44,6 +47,46 @@ device::Ring& ring(std::unique_ptr<device::Ring>& ring, device::Direction direct
   return *ring;
 }
 
+[[noreturn]] void fail_invalid(const Blob& blob, const Chunk& chunk) {
+  blob.fail(Code::kCorrupt, fmt::format("damaged at offset {}: the bytes are not a valid {} chunk",
+                                        chunk.offset, codec::name(chunk.codec)));
+}
+
+// The CPU goes over a chunk that the device refused, to name the cause.
+[[noreturn]] void blame(const Segment& segment, const std::byte* stored, bool verify) {
+  const Blob& blob = *segment.blob;
+  if (verify) blob.check(*segment.chunk, stored);
+  io::Buffer out;
+  if (!codec::decode(segment.chunk->codec, {stored, segment.stored_size}, blob.dtype, out.get(segment.size)))
+    fail_invalid(blob, *segment.chunk);
+  blob.fail(Code::kIo,
+            fmt::format("the bytes at offset {} are sound, but were damaged on {} or on the way there",
+                        segment.stored_offset, to_string(segment.onto->device())));
+}
+
+bool device_decodes(const Segment& segment) {
+  const Device device = segment.onto->device();
+  return segment.chunk != nullptr && segment.chunk->codec == codec::Id::kFloat && segment.runs == nullptr &&
+         segment.size == segment.length && segment.size >= kLeastDecodedOnDevice &&
+         segment.onto->is_dense() && device::driver_for(device).can_decode(device);
+}
+
+void decode_on_device(const Segment& segment, const std::byte* stored, bool verify, Scratch& scratch) {
+  if (!scratch.decoding) scratch.decoding = std::make_unique<device::Decoding>();
+  const auto fill = [&](std::byte* pinned) {
+    if (stored == nullptr)
+      return segment.blob->reader->read(segment.stored_offset, {pinned, segment.stored_size});
+    std::memcpy(pinned, stored, segment.stored_size);
+  };
+  scratch.decoding->add(device::queue_of(*segment.onto),
+                        {.to = segment.onto->data() + segment.position,
+                         .size = segment.size,
+                         .stored_size = segment.stored_size,
+                         .crc = segment.chunk->crc,
+                         .verify = verify},
+                        fill, [&segment, verify](const std::byte* bytes) { blame(segment, bytes, verify); });
+}
+
 void upload(Segment segment, const std::byte* stored, bool verify, Scratch& scratch) {
   const Tensor& onto = *std::exchange(segment.onto, nullptr);
   const auto fill = [&](std::byte* pinned) {
@@ -63,7 +106,10 @@ void run_from_memory(const Segment& segment, Scratch& scratch) {
 }  // namespace
 
 void run_segment(const Segment& segment, const std::byte* stored, bool verify, Scratch& scratch) {
-  if (segment.onto != nullptr) return upload(segment, stored, verify, scratch);
+  if (segment.onto != nullptr) {
+    if (device_decodes(segment)) return decode_on_device(segment, stored, verify, scratch);
+    return upload(segment, stored, verify, scratch);
+  }
   if (segment.blob == nullptr) return run_from_memory(segment, scratch);
   const Blob& blob = *segment.blob;
 
@@ -93,8 +139,7 @@ void run_segment(const Segment& segment, const std::byte* stored, bool verify, S
     const std::span<std::byte> out = place();
     if (codec::needs_base(segment.chunk->codec)) fetch_base(segment, out);
     if (!codec::decode(segment.chunk->codec, {stored, segment.stored_size}, blob.dtype, out)) {
-      blob.fail(Code::kCorrupt, fmt::format("damaged at offset {}: the bytes are not a valid {} chunk",
-                                            segment.stored_offset, codec::name(segment.chunk->codec)));
+      fail_invalid(blob, *segment.chunk);
     }
     decoded = out.data();
   }
