@@ -1,0 +1,470 @@
+"""Random programs against a model made of NumPy arrays: no live array or file ever holds a wrong value.
+
+The model of a state is its mirror: arrays that share memory exactly as the real ones should, and that the
+library never sees. `./dev fuzz model` runs this for long, with new seeds.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import tensorkeg
+
+SECONDS = float(os.environ.get("KEG_TEST_MODEL_SECONDS", 0))
+IS_TINY = os.environ.get("TENSORKEG_TEST_SIZES") == "tiny"
+# Enough to fill many pages, slabs, tasks and windows.
+MOST_VALUES = 400_000 if IS_TINY else 10_000_000
+MOST_LIVE = 4
+
+NOISE = np.random.default_rng(0).standard_normal(MOST_VALUES + 1000, "f4").astype("f2").astype("f4")
+
+
+def same(found, expected):
+    return (found.dtype, found.shape) == (expected.dtype, expected.shape) and np.array_equal(
+        found.view("u4"), expected.view("u4")
+    )
+
+
+def assert_holds(found, expected, what):
+    assert sorted(found) == sorted(expected), what
+    wrong = [name for name in expected if not same(found[name], expected[name])]
+    assert not wrong, f"{what}: wrong values in {wrong[:5]}"
+
+
+def values_of(state):
+    return {name: array.copy() for name, array in state.items()}
+
+
+def mirror_of(loaded, values):
+    """Arrays that came back as one are one in the mirror too."""
+    copies = {}
+    return {name: copies.setdefault(id(array), values[name].copy()) for name, array in loaded.items()}
+
+
+def views_of(matrix, names):
+    rows = len(matrix)
+    views = {
+        "w": matrix,
+        "tied": matrix,
+        "flat": matrix.reshape(-1),
+        "q": matrix[: rows // 2],
+        "k": matrix[rows // 2 :],
+        "middle": matrix[rows // 4 : rows - rows // 4],
+        "transposed": matrix.T,
+        "even": matrix[:, ::2],
+        "odd": matrix[:, 1::2],
+        "reversed": matrix[::-1],
+    }
+    return {name: views[name] for name in names}
+
+
+@dataclass(frozen=True)
+class Many:
+    """Tensors that share nothing."""
+
+    count: int
+    sizes: tuple
+
+    def build(self, seed, shared):
+        state, at = {}, seed
+        for i in range(self.count):
+            size = self.sizes[i % len(self.sizes)]
+            if at + size > len(NOISE):
+                break
+            state[f"t{i}"] = NOISE[at : at + size].copy()
+            at += size
+        return state
+
+
+@dataclass(frozen=True)
+class Views:
+    """Views of one matrix, or separate arrays of their shapes."""
+
+    rows: int
+    names: tuple
+
+    def build(self, seed, shared):
+        def matrix(at):
+            return NOISE[at : at + self.rows * 100].reshape(-1, 100).copy()
+
+        if shared:
+            return views_of(matrix(seed), self.names)
+        return {name: views_of(matrix(seed + i), [name])[name] for i, name in enumerate(self.names)}
+
+
+seeds = st.integers(0, 900)
+picks = st.integers(0, 11)
+sizes = st.sampled_from([0, 1, 300, 1024, 4096, 4097, 5120, 49_152, 51_200, 65_536, 65_537, 300_000])
+layouts = st.one_of(
+    st.builds(
+        Many,
+        st.sampled_from([1, 3, 40, 200]),
+        st.lists(sizes | st.integers(1, 70_000), min_size=1, max_size=3).map(tuple),
+    ),
+    st.builds(
+        Many, st.just(400), st.integers(30_000, 65_536).map(lambda size: (size // (8 if IS_TINY else 1),))
+    ),
+    st.builds(
+        Views,
+        st.sampled_from([2, 50, 1000, 3000 if IS_TINY else 12_000]),
+        st.permutations(
+            list(views_of(np.zeros((2, 2)), "w tied flat q k middle transposed even odd reversed".split()))
+        ).flatmap(lambda names: st.integers(2, 4).map(lambda count: tuple(names[:count]))),
+    ),
+)
+paths = st.sampled_from(["a", "b"])
+compressions = st.sampled_from([None, "auto"])
+formats = st.sampled_from(["keg", "keg", "safetensors", "torch", "npz"])
+threads = st.sampled_from([None, 1, 3])
+
+
+@dataclass
+class Live:
+    real: dict
+    mirror: dict
+    layout: object
+
+    def assign(self, values):
+        for name, array in self.mirror.items():
+            array[...] = values[name]
+
+
+@dataclass
+class Saved:
+    values: dict
+    layout: object
+    base: dict | None = None
+
+
+@dataclass
+class Background:
+    """A save that is held back until the step after its own is over, or is waiting for it."""
+
+    path: str
+    gate: threading.Event = field(default_factory=threading.Event)
+    future: object = None
+    is_fresh: bool = True
+
+    def hold(self, done, total):
+        self.gate.wait(0.1)
+        self.gate.set()
+
+
+def train(state, seed, one_in):
+    for i, array in enumerate(state.values()):
+        if array.size and (i + seed) % 3:
+            array[..., seed % one_in :: one_in] += np.float32(1 + seed)
+
+
+class Machine(RuleBasedStateMachine):
+    steps = 0
+
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.live = []
+        self.files = {}
+        self.unchecked = set()
+        self.opened = []
+        self.background = []
+        self.child = None
+        self.channels = {
+            shared: tensorkeg.Channel.pair(timeout=60, shared_memory=shared) for shared in (False, True)
+        }
+
+    def teardown(self):
+        try:
+            for save in self.background:
+                save.gate.set()
+                save.future.result()
+            self.end_child()
+            self.background = []
+            self.unchecked = set(self.files)
+            self.everything_holds()
+        finally:
+            shutil.rmtree(self.folder)
+
+    def keep(self, real, mirror, layout):
+        self.live = [*self.live[1 - MOST_LIVE :], Live(real, mirror, layout)]
+        return self.live[-1]
+
+    def keep_loaded(self, loaded, values, layout):
+        assert_holds(loaded, values, "what was read")
+        self.keep(loaded, mirror_of(loaded, values), layout)
+
+    def pick(self, number):
+        return self.live[-1 - number % len(self.live)]
+
+    def pick_file(self, number):
+        name = sorted(self.files)[number % len(self.files)]
+        return self.folder / name, self.files[name]
+
+    def destination_for(self, values, layout, seed, shared):
+        real, mirror = (
+            {k: v for k, v in layout.build(seed, shared).items() if k in values} for _ in range(2)
+        )
+        return self.keep(real, mirror, layout)
+
+    def transmit(self, state, shared_memory, sending, **receiving):
+        sender, receiver = self.channels[shared_memory]
+        with ThreadPoolExecutor(1) as pool:
+            sent = pool.submit(sender.send, state, **sending)
+            received = receiver.receive(**receiving)
+            sent.result()
+        return received
+
+    def write(self, state, name, how, **options):
+        path, options = self.folder / name, {"durable": False, **options}
+        if how == "async":
+            save = Background(name)
+            save.future = tensorkeg.save_async(state, path, progress=save.hold, **options)
+            self.background.append(save)
+        elif how == "writer" and options.get("format", "keg") == "keg":
+            with tensorkeg.Writer(path, **options) as writer:
+                for key, array in state.items():
+                    writer.add(key, array)
+        else:
+            tensorkeg.save(state, path, **{**options, "durable": how == "durable"})
+        self.unchecked.add(name)
+
+    @initialize(layout=layouts, seed=seeds, shared=st.booleans())
+    def start(self, layout, seed, shared):
+        self.make(layout, seed, shared)
+        self.save(0, "a", "plain", "keg", None, None)
+
+    @rule(layout=layouts, seed=seeds, shared=st.booleans())
+    def make(self, layout, seed, shared):
+        self.keep(layout.build(seed, shared), layout.build(seed, shared), layout)
+
+    @rule(which=picks, seed=seeds, one_in=st.sampled_from([1, 3, 100]))
+    def change(self, which, seed, one_in):
+        live = self.pick(which)
+        train(live.real, seed, one_in)
+        train(live.mirror, seed, one_in)
+
+    @rule(which=picks, seed=seeds, kind=st.sampled_from(["front", "back", "few", "half", "most"]))
+    def drop(self, which, seed, kind):
+        """One at a time, as a loop that converts each array does."""
+        live = self.pick(which)
+        names = list(live.real)
+        random = np.random.default_rng(seed)
+        kept = names.pop(-1 if kind == "front" else 0 if kind == "back" else random.integers(len(names)))
+        share = {"few": 0.1, "half": 0.5, "most": 0.95}.get(kind, 1 - seed / 1000)
+        ordered = {"front": names, "back": names[::-1]}.get(kind) or random.permutation(names).tolist()
+        for i, name in enumerate(ordered[: round(share * len(names))]):
+            del live.real[name], live.mirror[name]
+            neighbour = ordered[i + 1] if i + 1 < len(ordered) else kept
+            assert same(live.real[neighbour], live.mirror[neighbour]), f"dropping {name} changed {neighbour}"
+
+    @rule(
+        which=picks,
+        name=paths,
+        how=st.sampled_from(["plain", "durable", "async", "async", "writer"]),
+        format=formats,
+        compression=compressions,
+        threads=threads,
+    )
+    def save(self, which, name, how, format, compression, threads):
+        live = self.pick(which)
+        compression = compression if format == "keg" else None
+        self.write(live.real, name, how, format=format, compression=compression, threads=threads)
+        self.files[name] = Saved(values_of(live.mirror), live.layout)
+
+    @rule(which=picks, seed=seeds, how=st.sampled_from(["plain", "async", "writer"]))
+    def save_delta_against_a_file(self, which, seed, how):
+        path, base = self.pick_file(which)
+        if base.base is not None:
+            return
+        values = values_of(base.values)
+        train(values, seed, 100)
+        name = "b" if path.name == "a" else "a"
+        self.write(values, name, how, base=path)
+        self.files[name] = Saved(values, base.layout, base.values)
+
+    @rule(which=picks, name=paths)
+    def save_delta_against_itself(self, which, name):
+        """A base that shares the state's memory is a state that exists nowhere, so the file must not need it."""
+        live = self.pick(which)
+        self.write(live.real, name, "plain", base=dict(live.real))
+        self.files[name] = Saved(values_of(live.mirror), live.layout)
+
+    @rule(which=picks, seed=seeds, extra=st.booleans())
+    def save_delta_over_its_base(self, which, seed, extra):
+        path, saved = self.pick_file(which)
+        base = tensorkeg.load(path, base=saved.base, framework="numpy")
+        needs_file = any(
+            array.size and not same(array, (saved.base or {}).get(name, array[:0]))
+            for name, array in base.items()
+        )
+        if not needs_file:
+            return
+        values = values_of(base)
+        train(values, seed, 3)
+        with pytest.raises(tensorkeg.Error, match="its own base"):
+            tensorkeg.save(values, path, base={**base, "more": np.ones(3)} if extra else base)
+        self.unchecked.add(path.name)
+
+    @rule(which=picks, mmap=st.booleans(), threads=threads)
+    def load(self, which, mmap, threads):
+        path, saved = self.pick_file(which)
+        loaded = tensorkeg.load(path, mmap=mmap, threads=threads, base=saved.base, framework="numpy")
+        self.keep_loaded(loaded, saved.values, saved.layout)
+
+    @rule(which=picks, mmap=st.booleans())
+    def open(self, which, mmap):
+        path, saved = self.pick_file(which)
+        file = tensorkeg.open(path, mmap=mmap, base=saved.base, framework="numpy")
+        self.opened = [*self.opened[-1:], (file, saved)]
+
+    @precondition(lambda self: self.opened)
+    @rule(which=picks, tensor=seeds, part=st.slices(70_000))
+    def slice(self, which, tensor, part):
+        file, saved = self.opened[which % len(self.opened)]
+        name = list(saved.values)[tensor % len(saved.values)]
+        assert same(file[name][part], saved.values[name][part])
+        self.keep_loaded({name: file[name][...]}, {name: saved.values[name]}, saved.layout)
+
+    @rule(which=picks, seed=seeds, shared=st.booleans(), threads=threads)
+    def load_into(self, which, seed, shared, threads):
+        path, saved = self.pick_file(which)
+        live = self.destination_for(saved.values, saved.layout, seed, shared)
+        tensorkeg.load_into(path, live.real, base=saved.base, threads=threads)
+        live.assign(saved.values)
+
+    @rule(
+        layout=layouts,
+        seed=seeds,
+        by=st.sampled_from(["file", "socket", "shared memory"]),
+        compression=compressions,
+    )
+    def fill_views_in_order(self, layout, seed, by, compression):
+        """The values disagree where the views overlap, and are stored in the opposite order."""
+        values = dict(reversed(layout.build(seed, False).items()))
+        live = self.destination_for(values, layout, seed + 50, True)
+        if by == "file":
+            tensorkeg.save(values, self.folder / "views", compression=compression, durable=False)
+            tensorkeg.load_into(self.folder / "views", live.real, threads=3)
+        else:
+            self.transmit(values, by != "socket", {"compression": compression}, into=live.real)
+        live.assign(values)
+
+    @rule(which=picks, shared_memory=st.booleans(), compression=compressions)
+    def receive(self, which, shared_memory, compression):
+        live = self.pick(which)
+        received = self.transmit(live.real, shared_memory, {"compression": compression})
+        self.keep_loaded(received, live.mirror, live.layout)
+
+    @rule(
+        which=picks,
+        seed=seeds,
+        one_in=st.sampled_from([1, 3, 100]),
+        by=st.sampled_from(["file", "socket", "shared memory"]),
+    )
+    def apply_a_delta_in_place(self, which, seed, one_in, by):
+        live = self.pick(which)
+        base = values_of(live.mirror)
+        train(live.mirror, seed, one_in)
+        if by == "file":
+            path = self.folder / "delta"
+            path.unlink(missing_ok=True)
+            tensorkeg.save(values_of(live.mirror), path, base=base, durable=False)
+            tensorkeg.load_into(path, live.real, base=live.real)
+        else:
+            self.transmit(
+                values_of(live.mirror), by != "socket", {"base": base}, into=live.real, base=live.real
+            )
+
+    @rule(which=picks)
+    def swap(self, which):
+        """read_into, between arrays in memory: each gets the values of the next of its shape."""
+        live = self.pick(which)
+        by_shape = {}
+        for name, array in live.real.items():
+            by_shape.setdefault(array.shape, []).append(name)
+        source = {name: names[i - 1] for names in by_shape.values() for i, name in enumerate(names)}
+        tensorkeg._native.read_lazy_into(
+            {name: live.real[source[name]] for name in live.real}, live.real, tensorkeg._options.ReadOptions()
+        )
+        live.assign({name: live.mirror[source[name]].copy() for name in live.real})
+
+    @rule()
+    def fork(self):
+        """The child sleeps while the parent goes on. Then it checks its arrays, and overwrites them."""
+        self.end_child()
+        wait, wake = os.pipe()
+        if (pid := os.fork()) == 0:
+            status = 1
+            with contextlib.suppress(BaseException):
+                os.close(wake)
+                os.read(wait, 1)
+                self.arrays_hold()
+                for file, saved in self.opened:
+                    assert_holds(file.read(), saved.values, "an open file")
+                for live in self.live:
+                    train(live.real, 1, 1)
+                self.live.clear()
+                status = 0
+            os._exit(status)
+        os.close(wait)
+        self.child = pid, wake
+
+    @precondition(lambda self: self.child)
+    @rule()
+    def end_child(self):
+        if self.child:
+            (pid, wake), self.child = self.child, None
+            os.close(wake)
+            assert os.waitpid(pid, 0)[1] == 0, "a child's arrays changed"
+
+    def arrays_hold(self):
+        for live in self.live:
+            assert_holds(live.real, live.mirror, "a live state")
+
+    @invariant()
+    def everything_holds(self):
+        Machine.steps += 1
+        self.arrays_hold()
+        for save in [save for save in self.background if not save.is_fresh]:
+            save.gate.set()
+            save.future.result()
+            self.background.remove(save)
+            self.unchecked.add(save.path)
+        for save in self.background:
+            save.is_fresh = False
+        # A file that no step has touched is checked again at the end.
+        for name in self.unchecked - {save.path for save in self.background}:
+            saved = self.files[name]
+            loaded = tensorkeg.load(self.folder / name, base=saved.base, framework="numpy")
+            assert_holds(loaded, saved.values, f"the file {name}")
+            self.unchecked.remove(name)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_no_program_meets_a_wrong_value():
+    # Shrinking a program of large arrays takes many minutes, so it is left to the long runs.
+    phases = [Phase.generate, Phase.shrink] if SECONDS else [Phase.generate]
+    chosen = settings(max_examples=40, stateful_step_count=25, derandomize=not SECONDS, phases=phases)
+    end = time.monotonic() + SECONDS
+    run_state_machine_as_test(Machine, settings=chosen)
+    while time.monotonic() < end:
+        run_state_machine_as_test(Machine, settings=chosen)
+    print(f"{Machine.steps} steps at {'tiny' if IS_TINY else 'real'} sizes")
