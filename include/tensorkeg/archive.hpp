@@ -21,6 +21,10 @@ namespace keg {
 /// Throws:    Error. What the format cannot hold is refused, with kUnsupported, before the output is touched.
 void save(const Output& output, const Value& tree, const WriteOptions& options = {});
 
+/// Throws kBase if `replaced` may be what `options.base` was loaded from, as far as `tree` needs it if that
+/// is given. `save` does this for a path. Call it before a delta goes to a Sink that replaces something.
+void refuse_own_base(const Input& replaced, const WriteOptions& options, const Value* tree = nullptr);
+
 /// Reads a whole tree, in any format, into new memory.
 ///
 /// Ownership: each tensor keeps its own bytes alive, and is aligned to 64 bytes unless it is mapped.
@@ -38,7 +42,8 @@ void load_into(const Input& input, const Value& destination, const ReadOptions& 
 [[nodiscard]] Value read(Value tree, const ReadOptions& options = {});
 
 /// Fills each tensor of `destination` from the tensor of `source` that has its path, or failing that its
-/// joined name. All else in both trees is left alone. Of tied destinations, the last is the one filled.
+/// joined name. All else in both trees is left alone. Tensors may share memory in any way: the result is
+/// that of copying in the order of `destination`, from the values that `source` had before the call.
 ///
 /// Throws: Error. kNotFound, kMismatch (shape or dtype) and any fault in a delta that is applied in place
 ///         come before anything is written. After other damage, the destinations hold old and new bytes.
@@ -65,7 +70,11 @@ class Archive {
   /// One of `format_names()`.
   [[nodiscard]] std::string_view format() const;
   /// Null, or a map with string keys.
-  [[nodiscard]] const Value& metadata() const;
+  [[nodiscard]] const Value& metadata() const&;
+  [[nodiscard]] Value metadata() const&&;
+  /// Equal for two archives of one path, in any process, unless a file was replaced or changed between their
+  /// openings. 0 if the input is not the path of a file or folder.
+  [[nodiscard]] std::uint64_t stamp() const;
   /// The whole tree, with lazy tensors.
   [[nodiscard]] const Value& tree() const&;
   [[nodiscard]] Value tree() const&&;
@@ -101,6 +110,8 @@ struct Storage {
   std::vector<std::string> codecs{};
   bool has_checksum = false;
   bool needs_base = false;
+  /// Whether that base, or the last of a chain of them, was given as a tensor in memory.
+  bool needs_memory = false;
 };
 
 /// Throws kInvalidArgument if the tensor is not lazy.

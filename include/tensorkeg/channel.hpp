@@ -80,8 +80,11 @@ class Listener {
   ~Listener();
 
   /// What it is bound to, in the form that `Channel::connect` takes.
-  [[nodiscard]] const std::string& address() const;
+  [[nodiscard]] std::string address() const;
   [[nodiscard]] Channel accept();
+  /// Removes a Unix socket's file, and makes each `accept` in this process throw kInvalidArgument: within 0.1
+  /// s, if it is waiting.
+  void close();
 
  private:
   struct Impl;

@@ -28,7 +28,11 @@ class Message {
   /// The bytes of all the buffers.
   [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
   /// The first is the header, and none is empty. They are valid as long as this or a copy of it is.
-  [[nodiscard]] std::span<const std::span<const std::byte>> buffers() const noexcept { return buffers_; }
+  [[nodiscard]] std::span<const std::span<const std::byte>> buffers() const& noexcept { return buffers_; }
+  [[nodiscard]] Tensor::OwningSpan<const std::span<const std::byte>> buffers() && {
+    const auto kept = std::make_shared<const Message>(*this);
+    return {kept->buffers(), kept};
+  }
   /// Puts the buffers end to end. Throws kInvalidArgument if `out` is smaller than `size()`.
   void copy_to(std::span<std::byte> out) const;
 

@@ -23,7 +23,8 @@ class Key {
   /// The integer, or 0 for a string.
   [[nodiscard]] std::int64_t number() const noexcept { return number_; }
   /// The string, or "" for an integer.
-  [[nodiscard]] const std::string& text() const noexcept { return text_; }
+  [[nodiscard]] const std::string& text() const& noexcept { return text_; }
+  [[nodiscard]] std::string text() && { return std::move(text_); }
 
   friend bool operator==(const Key&, const Key&) = default;
 

@@ -11,7 +11,7 @@
 // A checkpoint that many processes write into one folder. `open` and `load` take that folder as one tree.
 //
 // Each process calls `save_shard`, and one then calls `publish_shards` with all the names. Until that
-// returns, the folder holds its previous checkpoint, if any. Only one save may be under way in a folder.
+// returns, the folder holds its previous checkpoint, if any. Of saves that overlap, the last to publish wins.
 namespace keg {
 
 /// A value of the checkpoint's tree, or a box cut out of one of its tensors.
@@ -29,8 +29,9 @@ struct Piece {
 [[nodiscard]] std::string save_shard(const std::string& folder, unsigned rank,
                                      const std::vector<Piece>& pieces, const WriteOptions& options = {});
 
-/// Makes these shards the folder's checkpoint, atomically, and then removes all other shards from it. Of the
-/// options, `metadata`, `durable`, `atomic` and `limits` apply.
+/// Makes these shards the folder's checkpoint, atomically, and then removes those of the one before. Shards
+/// that were never published stay, since their save may be under way. Of the options, `metadata`, `durable`,
+/// `atomic` and `limits` apply.
 ///
 /// Throws: Error, having changed nothing, if a shard is missing or the pieces leave a gap or overlap.
 void publish_shards(const std::string& folder, const std::vector<std::string>& shards,

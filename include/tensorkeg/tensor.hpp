@@ -66,7 +66,9 @@ struct MemoryLayout {
 ///
 /// Ownership: a tensor shares ownership of its bytes, or its open file, unless it was made by `borrow`.
 /// Threads:   a Tensor never changes, so any number of threads may use one. Its bytes are not guarded.
-/// Throws:    Error, with kInvalidArgument for a shape or view that is not possible.
+/// Throws:    Error, with kInvalidArgument for a shape or view that is not possible, and kLimit for more than
+/// 64
+///            dimensions.
 class Tensor {
  public:
   /// A u8 tensor of shape [0].
@@ -96,11 +98,13 @@ class Tensor {
   }
 
   [[nodiscard]] DType dtype() const noexcept;
-  [[nodiscard]] const Shape& shape() const noexcept;
+  [[nodiscard]] const Shape& shape() const& noexcept;
+  [[nodiscard]] Shape shape() && { return shape(); }
   /// One for each dimension, in elements.
   [[nodiscard]] Shape strides() const;
   [[nodiscard]] Device device() const noexcept;
-  [[nodiscard]] const Attributes& attributes() const noexcept;
+  [[nodiscard]] const Attributes& attributes() const& noexcept;
+  [[nodiscard]] Attributes attributes() && { return attributes(); }
   [[nodiscard]] std::uint64_t element_count() const noexcept;
   /// The size of its elements when laid out densely.
   [[nodiscard]] std::uint64_t byte_size() const noexcept;
@@ -113,12 +117,23 @@ class Tensor {
   /// The first element, on `device()`. Null if lazy. Write through it only if `is_writable()`.
   [[nodiscard]] std::byte* data() const noexcept;
   /// The bytes of a dense tensor in CPU memory. Throws kInvalidArgument for any other.
-  [[nodiscard]] std::span<const std::byte> bytes() const;
+  [[nodiscard]] std::span<const std::byte> bytes() const&;
   /// The elements of such a tensor. Throws kMismatch if T is not its dtype, and kInvalidArgument if the data
   /// is not aligned, or is read-only and T is not const.
   template <class T>
-  [[nodiscard]] std::span<T> values() const {
+  [[nodiscard]] std::span<T> values() const& {
     return {static_cast<T*>(typed_data(DType::of<T>(), !std::is_const_v<T>)), element_count()};
+  }
+
+  /// What those two give for a temporary: a span that keeps the bytes alive, as for the length of a loop.
+  template <class T>
+  struct OwningSpan : std::span<T> {
+    std::shared_ptr<const void> owner;
+  };
+  [[nodiscard]] OwningSpan<const std::byte> bytes() && { return {bytes(), impl_}; }
+  template <class T>
+  [[nodiscard]] OwningSpan<T> values() && {
+    return {values<T>(), impl_};
   }
 
   /// A view of part of the leading dimensions. Packed and quantised types are cut at whole blocks only.
@@ -132,6 +147,9 @@ class Tensor {
   /// The same view of device memory, which is read and written after the work queued on `stream`: for CUDA, a
   /// `cudaStream_t` that outlives the view. Other tensors use their device's default stream.
   [[nodiscard]] Tensor with_stream(void* stream) const;
+  /// The same view, for bindings that copy an array in order to save it. A delta stores in full a tensor that
+  /// shares memory with its base, and judges this one by the memory of `original`, which it does not keep.
+  [[nodiscard]] Tensor as_copy_of(const Tensor& original) const;
   /// A dense copy of a tensor that is in CPU memory, with its attributes.
   [[nodiscard]] Tensor clone() const;
 
@@ -164,3 +182,7 @@ struct Tied {
 [[nodiscard]] std::string to_string(Device device);
 
 }  // namespace keg
+
+/// Like any span, it converts to other spans even as a temporary.
+template <class T>
+inline constexpr bool std::ranges::enable_borrowed_range<keg::Tensor::OwningSpan<T>> = true;

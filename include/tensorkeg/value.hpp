@@ -49,7 +49,8 @@ class Map {
   ~Map();
 
   /// The value at `key`, which is added as null if it is missing.
-  Value& operator[](Key key);
+  Value& operator[](Key key) &;
+  [[nodiscard]] Value operator[](Key key) &&;
   /// Adds an entry. Returns false, and changes nothing, if the key is there already.
   bool insert(Key key, Value value);
   /// Removes an entry, in time linear in the size. Returns whether it was there.
@@ -123,25 +124,36 @@ class Value {
   /// Any integer, as the fewest little-endian two's complement bytes that hold it (at least one).
   [[nodiscard]] Bytes as_big_int() const;
   [[nodiscard]] double as_float() const;
-  [[nodiscard]] const std::string& as_string() const;
-  [[nodiscard]] const Bytes& as_bytes() const;
-  [[nodiscard]] const Tensor& as_tensor() const;
+  [[nodiscard]] const std::string& as_string() const&;
+  [[nodiscard]] const Bytes& as_bytes() const&;
+  [[nodiscard]] const Tensor& as_tensor() const&;
   /// The items of a list or a tuple.
-  [[nodiscard]] const List& as_list() const;
-  [[nodiscard]] List& as_list();
-  [[nodiscard]] const Map& as_map() const;
-  [[nodiscard]] Map& as_map();
-  [[nodiscard]] const Record& as_record() const;
-  [[nodiscard]] Record& as_record();
+  [[nodiscard]] const List& as_list() const&;
+  [[nodiscard]] List& as_list() &;
+  [[nodiscard]] const Map& as_map() const&;
+  [[nodiscard]] Map& as_map() &;
+  [[nodiscard]] const Record& as_record() const&;
+  [[nodiscard]] Record& as_record() &;
 
   /// A child, for building: null becomes a map, and a missing key of a map is added.
-  Value& operator[](Key key);
+  Value& operator[](Key key) &;
   /// A child that must exist.
-  const Value& operator[](const Key& key) const;
+  const Value& operator[](const Key& key) const&;
   /// The descendant at `path`, or null if there is none. Records are looked through.
   [[nodiscard]] const Value* find(const Path& path) const;
   /// The descendant at `path`, which must exist.
-  [[nodiscard]] const Value& at(const Path& path) const;
+  [[nodiscard]] const Value& at(const Path& path) const&;
+
+  /// A temporary gives up its contents, so that `for (auto& x : archive.at("v").as_list())` has them for as
+  /// long as it runs.
+  [[nodiscard]] std::string as_string() &&;
+  [[nodiscard]] Bytes as_bytes() &&;
+  [[nodiscard]] Tensor as_tensor() &&;
+  [[nodiscard]] List as_list() &&;
+  [[nodiscard]] Map as_map() &&;
+  [[nodiscard]] Record as_record() &&;
+  [[nodiscard]] Value operator[](Key key) &&;
+  [[nodiscard]] Value at(const Path& path) &&;
 
   /// The same kinds, keys, order and bits throughout: a NaN equals itself, and -0.0 is not 0.0.
   friend bool operator==(const Value& a, const Value& b);

@@ -13,7 +13,7 @@ namespace keg {
 ///
 /// Lifetime: nothing is published until `finish` returns. A Writer destroyed before that leaves a path as it
 ///           was.
-/// Threads:  one at a time.
+/// Threads:  one at a time. A forked child can only destroy its copy, which does nothing to the output.
 /// Throws:   Error. A value or path that is refused leaves the Writer usable. After a failure in reading or
 ///           writing bytes, each later call fails.
 class Writer {

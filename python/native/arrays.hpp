@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "storages.hpp"
 #include "support.hpp"
 #include "tensorkeg/tensor.hpp"
 
@@ -22,6 +23,9 @@ class Keeper {
     return list_;
   }
 
+  /// If set, it is told of each torch storage that is viewed.
+  Storages* storages = nullptr;
+
  private:
   SharedObject list_;
 };
@@ -41,6 +45,7 @@ namespace torch {
 
 /// A view of a torch.Tensor, with its attributes. Empty for any other object. It never imports torch.
 std::optional<Tensor> view(nb::handle object, Keeper& keeper);
+bool is_in_place(const Storages::Seen& seen);
 /// A torch tensor for a dense tensor in CPU memory. Throws Refusal.
 nb::object array_of(const Tensor& tensor);
 /// A new torch tensor of that dtype and shape on a torch.device, not initialised. Throws Refusal.

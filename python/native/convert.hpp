@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "storages.hpp"
 #include "support.hpp"
 #include "tensorkeg/limits.hpp"
 #include "tensorkeg/value.hpp"
@@ -16,18 +17,20 @@ namespace keg::python {
 inline constexpr std::uint64_t kValuesBetweenSignals = 4096;
 
 /// The tree for `object`. Its tensors view the arrays' memory and keep them alive, and may be used and
-/// dropped without the GIL. `file` starts each message, unless it is empty.
+/// dropped without the GIL. `file` starts each message, unless it is empty. A caller that keeps the tree
+/// passes `storages`.
 ///
 /// Throws: Error, with the path and type of an object that is not supported.
-Value to_value(nb::handle object, std::string_view file = {}, const Limits& limits = {});
+Value to_value(nb::handle object, std::string_view file = {}, const Limits& limits = {},
+               Storages* storages = nullptr);
 
 /// Arrays to be filled. A few cannot be written to directly, such as torch's lazy conjugates, and `tree` has
 /// a copy in their place.
 struct Destination {
   Value tree;
   nb::list write_backs;
-  /// The tensors of `tree` that are on a device, and the arrays that they view.
-  std::vector<std::pair<Tensor, nb::object>> on_device;
+  /// The tensors of `tree` that view torch's, and those.
+  std::vector<std::pair<Tensor, nb::object>> of_torch;
 
   /// Moves what was written to the copies into their arrays.
   void finish() const;

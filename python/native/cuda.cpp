@@ -23,7 +23,7 @@ bool can_reach(Device device) {
 }  // namespace
 
 std::optional<Place> place_of(nb::handle device) {
-  const nb::object stream = (*current_stream)(device);
+  const nb::object stream = invoke(*current_stream, device);
   if (stream.is_none()) return {};
   const Device found{Device::kCuda, nb::cast<std::int32_t>(device.attr("index"))};
   if (!can_reach(found)) return {};
@@ -34,7 +34,7 @@ Arrays::Arrays(ReadOptions& options, Target& target) : target_(target) {
   target.on_device = this;
   if (target.device.is_none()) return;
   options.allocate = [this](const Tensor& wanted) {
-    const nb::gil_scoped_acquire gil;
+    const GilHeld gil;
     return allocate(wanted);
   };
 }
@@ -58,11 +58,17 @@ std::optional<Tensor> Arrays::allocate(const Tensor& wanted) {
 }
 
 void Arrays::add(const Destination& destination) {
-  given_.insert(destination.on_device.begin(), destination.on_device.end());
+  given_.insert(destination.of_torch.begin(), destination.of_torch.end());
 }
 
+bool Arrays::was_given(const Tensor& tensor) const { return !given_.empty() && given_.contains(tensor); }
+
 nb::object Arrays::find(const Tensor& tensor, Framework framework) const {
-  if (const auto given = given_.find(tensor); given != given_.end()) return given->second.attr("detach")();
+  if (given_.empty() && made_.empty()) return {};
+  if (const auto given = given_.find(tensor); given != given_.end()) {
+    const bool is_wanted = framework == Framework::kTorch && target_.device.is_none();
+    if (is_wanted || tensor.device().type != Device::kCpu) return invoke(given->second.attr("detach"));
+  }
   const auto made = made_.find(tensor);
   return made != made_.end() && framework == Framework::kTorch ? made->second : nb::object();
 }

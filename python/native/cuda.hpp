@@ -30,8 +30,10 @@ class Arrays {
   /// Adds the caller's own tensors, for a result in which they stand.
   void add(const Destination& destination);
 
+  [[nodiscard]] bool was_given(const Tensor& tensor) const;
+
   /// The torch tensor for `tensor`. Null if there is none, or if `framework` wants another kind of array and
-  /// the caller did not give this one.
+  /// the caller did not give this one on a device.
   [[nodiscard]] nb::object find(const Tensor& tensor, Framework framework) const;
 
  private:

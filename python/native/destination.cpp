@@ -35,14 +35,16 @@ Framework framework_for(const Tensor& tensor, const Target& target) {
 }
 
 nb::object make_array(const Tensor& tensor, Framework framework, const Target& target) {
+  const cuda::Arrays* arrays = target.on_device;
+  if (nb::object array = arrays != nullptr ? arrays->find(tensor, framework) : nb::object()) return array;
   if (tensor.device().type != Device::kCpu) {
-    const cuda::Arrays* arrays = target.on_device;
-    if (nb::object array = arrays != nullptr ? arrays->find(tensor, framework) : nb::object()) return array;
     // A NumPy array or scalar, which was tied to a torch tensor or taken for one.
     return make_array(cuda::to_host(tensor), framework, target);
   }
-  // Arrays are always dense and writable, since torch has no read-only tensors.
-  if (!tensor.is_dense() || (!tensor.is_writable() && tensor.byte_size() != 0)) {
+  // Arrays are always dense and writable, since torch has no read-only tensors. None views the bytes of a
+  // torch tensor, which torch may move.
+  if (!tensor.is_dense() || (!tensor.is_writable() && tensor.byte_size() != 0) ||
+      (arrays != nullptr && arrays->was_given(tensor))) {
     return make_array(without_gil([&] { return tensor.clone(); }), framework, target);
   }
   if (framework == Framework::kJax) return call_helper(to_jax, numpy_array(tensor, false), target.device);

@@ -41,7 +41,7 @@ const char* spelling_of(Code code) {
 nb::object to_exception(const Error& error) {
   const auto message = checked(PyUnicode_DecodeUTF8(
       error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
-  return (*make_error)(spelling_of(error.code()), message, error.os_error());
+  return invoke(*make_error, spelling_of(error.code()), message, error.os_error());
 }
 
 void translate_errors() {

@@ -44,7 +44,7 @@ auto under_key(const MakeKey& key, const Convert& convert) {
 template <class... Arguments>
 nb::object call_helper(Imported& helper, Arguments&&... arguments) {
   try {
-    return (*helper)(std::forward<Arguments>(arguments)...);
+    return invoke(*helper, std::forward<Arguments>(arguments)...);
   } catch (const nb::python_error& error) {
     rethrow_from_helper(error);
   }

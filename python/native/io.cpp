@@ -16,12 +16,12 @@ std::string to_name(const nb::bytes& name) { return {name.c_str(), name.size()};
 template <class... Arguments>
 std::size_t lend(const SharedObject& function, const void* data, std::size_t size, int access,
                  Arguments... arguments) {
-  const nb::gil_scoped_acquire gil;
+  const GilHeld gil;
   const nb::object view = checked(PyMemoryView_FromMemory(static_cast<char*>(const_cast<void*>(data)),
                                                           static_cast<Py_ssize_t>(size), access));
   nb::object count;
   try {
-    count = nb::handle(function.get())(view, arguments...);
+    count = invoke(function.get(), view, arguments...);
   } catch (const nb::python_error&) {
     // The traceback holds the view.
     view.attr("release")();
@@ -123,7 +123,7 @@ Input buffer_input(nb::handle buffer) {
 
 void BytesSink::write(std::span<const std::byte> bytes) {
   if (bytes.size() > room_.size() - written_) {
-    const nb::gil_scoped_acquire gil;
+    const GilHeld gil;
     const nb::object old = whole_;
     const std::span<const std::byte> so_far = room_.first(written_);
     room_ = offer_memory(std::max<std::uint64_t>(guess_, 2 * (written_ + bytes.size())));
@@ -134,7 +134,7 @@ void BytesSink::write(std::span<const std::byte> bytes) {
 }
 
 std::span<std::byte> BytesSink::offer_memory(std::uint64_t size) {
-  const nb::gil_scoped_acquire gil;
+  const GilHeld gil;
   whole_ = checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
   const std::span memory(reinterpret_cast<std::byte*>(PyBytes_AS_STRING(whole_.ptr())), size);
   advise_huge_pages(memory);

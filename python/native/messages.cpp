@@ -43,10 +43,10 @@ nb::object receive_object(nb::handle given, const Receive& receive) {
   if (!on_header.is_none()) {
     options.on_header = [&](Value tree, const Value& metadata) {
       unwrap_scalars(tree);
-      const nb::gil_scoped_acquire gil;
-      const nb::object chosen =
-          on_header(to_python(tree, {.framework = target.framework, .wrap_lazy = given.attr("wrap_lazy")}),
-                    metadata.is_null() ? nb::dict() : to_python(metadata));
+      const GilHeld gil;
+      const nb::object chosen = invoke(
+          on_header, to_python(tree, {.framework = target.framework, .wrap_lazy = given.attr("wrap_lazy")}),
+          metadata.is_null() ? nb::dict() : to_python(metadata));
       if (chosen.is_none()) return Value();
       destination = to_destination(chosen, "on_header", limits);
       return destination.tree;
@@ -61,9 +61,10 @@ nb::object receive_object(nb::handle given, const Receive& receive) {
 // Lends blocks to a Python function, which keeps none. They are writable, since torch has no other tensors.
 auto lending_to(nb::handle function) {
   return [function](std::span<const std::byte> block) {
-    const nb::gil_scoped_acquire gil;
-    function(checked(PyMemoryView_FromMemory(reinterpret_cast<char*>(const_cast<std::byte*>(block.data())),
-                                             std::ssize(block), PyBUF_WRITE)));
+    const GilHeld gil;
+    invoke(function,
+           checked(PyMemoryView_FromMemory(reinterpret_cast<char*>(const_cast<std::byte*>(block.data())),
+                                           std::ssize(block), PyBUF_WRITE)));
   };
 }
 
@@ -96,6 +97,16 @@ nb::object decode(const nb::tuple& views, nb::handle given, nb::handle framework
   return to_python(tree, target);
 }
 
+struct HeldMessage {
+  [[nodiscard]] const Message& get() const {
+    storages.check();
+    return message;
+  }
+
+  Message message;
+  Storages storages;
+};
+
 // One of a message's buffers, for a memoryview to refer to.
 struct Part {
   std::shared_ptr<const Message> message;
@@ -111,19 +122,22 @@ void bind_message(nb::module_& module) {
   static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(Part::get_buffer)},
                                        {0, nullptr}};
   const nb::class_<Part> part(module, "MessagePart", nb::type_slots(kSlots));
-  nb::class_<Message>(module, "Message")
+  nb::class_<HeldMessage>(module, "Message")
       .def(
           "__init__",
-          [](Message* self, nb::handle object, nb::handle given) {
+          [](HeldMessage* self, nb::handle object, nb::handle given) {
             const WriteOptions options = to_write_options(given);
-            const Value tree = to_value(object, {}, options.limits);
-            without_gil([&] { new (self) Message(tree, options); });
+            Storages storages;
+            const Value tree = to_value(object, {}, options.limits, &storages);
+            Message message = without_gil([&] { return Message(tree, options); });
+            storages.keep_those_under(message.buffers());
+            new (self) HeldMessage{std::move(message), std::move(storages)};
           },
           "obj"_a.none(), "options"_a.none())
-      .def_prop_ro("size", &Message::size)
+      .def_prop_ro("size", [](const HeldMessage& self) { return self.message.size(); })
       .def("buffers",
-           [](const Message& self) {
-             const auto kept = std::make_shared<const Message>(self);
+           [](const HeldMessage& self) {
+             const auto kept = std::make_shared<const Message>(self.get());
              nb::list views;
              for (const std::span<const std::byte> bytes : kept->buffers()) {
                views.append(checked(PyMemoryView_FromObject(nb::cast(Part{kept, bytes}).ptr())));
@@ -131,13 +145,15 @@ void bind_message(nb::module_& module) {
              return views;
            })
       .def("to_bytes",
-           [](const Message& self) {
+           [](const HeldMessage& self) {
+             const Message& message = self.get();
              BytesSink sink(0);
-             without_gil([&] { self.copy_to(sink.offer_memory(self.size())); });
+             without_gil([&] { message.copy_to(sink.offer_memory(message.size())); });
              return sink.take();
            })
-      .def("send_blocks", [](const Message& self, nb::handle send) {
-        without_gil([&] { send_blocks(self, lending_to(send)); });
+      .def("send_blocks", [](const HeldMessage& self, nb::handle send) {
+        const Message& message = self.get();
+        without_gil([&] { send_blocks(message, lending_to(send)); });
       });
   module.def("decode_message", decode, "views"_a, "options"_a.none(), "framework"_a.none(),
              "device"_a.none());
@@ -158,7 +174,7 @@ ChannelOptions to_channel_options(const nb::tuple& given) {
 std::string to_address(const nb::bytes& address) { return {address.c_str(), address.size()}; }
 
 void bind_channel(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using Unlocked = nb::call_guard<GilReleased>;
   nb::class_<Channel>(module, "Channel")
       .def_static(
           "over",
@@ -169,7 +185,11 @@ void bind_channel(nb::module_& module) {
                     const ChannelOptions options = to_channel_options(given);
                     return without_gil([&] { return Channel::connect(address, options); });
                   })
-      .def("send", nb::overload_cast<const Message&>(&Channel::send), Unlocked())
+      .def("send",
+           [](Channel& self, const HeldMessage& held) {
+             const Message& message = held.get();
+             without_gil([&] { self.send(message); });
+           })
       .def(
           "send_object",
           [](Channel& self, nb::handle object, nb::handle given) {
@@ -203,9 +223,12 @@ void bind_channel(nb::module_& module) {
                     const ChannelOptions options = to_channel_options(given);
                     return without_gil([&] { return Listener(address, options); });
                   })
-      .def_prop_ro(
-          "address",
-          [](const Listener& self) { return nb::bytes(self.address().data(), self.address().size()); })
+      .def_prop_ro("address",
+                   [](const Listener& self) {
+                     const std::string address = self.address();
+                     return nb::bytes(address.data(), address.size());
+                   })
+      .def("close", &Listener::close)
       .def("accept", &Listener::accept, Unlocked());
 }
 

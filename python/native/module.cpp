@@ -14,6 +14,7 @@ NB_MODULE(_native, module) {
                                                  limits.max_header_bytes, limits.max_inflated_bytes);
   bind_io(module);
   bind_tensor(module);
+  bind_storages(module);
   bind_reading(module);
   bind_writing(module);
   bind_snapshot(module);

@@ -7,6 +7,7 @@ namespace keg::python {
 
 void bind_io(nb::module_& module);
 void bind_tensor(nb::module_& module);
+void bind_storages(nb::module_& module);
 void bind_reading(nb::module_& module);
 void bind_writing(nb::module_& module);
 void bind_snapshot(nb::module_& module);

@@ -30,7 +30,7 @@ std::optional<DType> dtype_of(PyArray_Descr* descr) {
     if (row.descr->typeobj == descr->typeobj) return row.dtype;
   }
   const nb::handle object(reinterpret_cast<PyObject*>(descr));
-  const nb::object name = (*name_of_numpy)(object);
+  const nb::object name = invoke(*name_of_numpy, object);
   if (name.is_none()) return {};
   object.inc_ref();
   return saved_rows.emplace_back(Row{DType::from_name(to_text(name)).value(), descr}).dtype;
@@ -40,7 +40,7 @@ PyArray_Descr* descr_of(DType dtype) {
   const auto row = std::ranges::find(loaded_rows, dtype, &Row::dtype);
   if (row != loaded_rows.end()) return row->descr;
   import_numpy();
-  nb::object found = (*numpy_of_name)(from_text(dtype.name()));
+  nb::object found = invoke(*numpy_of_name, from_text(dtype.name()));
   if (found.is_none()) return nullptr;
   return loaded_rows.emplace_back(Row{dtype, reinterpret_cast<PyArray_Descr*>(found.release().ptr())}).descr;
 }

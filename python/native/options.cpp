@@ -48,9 +48,9 @@ ProgressCallback to_progress(nb::object function) {
   return [function = share(std::move(function)), last = std::int64_t{0}](std::uint64_t done,
                                                                          std::uint64_t total) mutable {
     if (!is_due(last) && done != total) return;
-    const nb::gil_scoped_acquire gil;
+    const GilHeld gil;
     try {
-      nb::handle(function.get())(done, total);
+      invoke(function.get(), done, total);
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_KeyboardInterrupt)) throw;
       // Left to check_signals, which is not asked while a delta is half applied.
@@ -61,11 +61,7 @@ ProgressCallback to_progress(nb::object function) {
 
 template <class Options>
 void take_shared_fields(nb::handle given, Options& options) {
-  if (const nb::object limits = given.attr("limits"); !limits.is_none()) {
-    options.limits = {field<std::uint32_t>(limits, "max_depth"), field<std::uint64_t>(limits, "max_entries"),
-                      field<std::uint64_t>(limits, "max_header_bytes"),
-                      field<std::uint64_t>(limits, "max_inflated_bytes")};
-  }
+  options.limits = to_limits(given.attr("limits"));
   if (!given.attr("format").is_none()) options.format = to_text(field<nb::str>(given, "format"));
   if (!given.attr("threads").is_none()) options.threads = field<int>(given, "threads");
   options.base = to_value(given.attr("base"), "base", options.limits);
@@ -82,11 +78,18 @@ Compression to_compression(nb::handle name) {
 
 }  // namespace
 
+Limits to_limits(nb::handle limits) {
+  if (limits.is_none()) return {};
+  return {field<std::uint32_t>(limits, "max_depth"), field<std::uint64_t>(limits, "max_entries"),
+          field<std::uint64_t>(limits, "max_header_bytes"),
+          field<std::uint64_t>(limits, "max_inflated_bytes")};
+}
+
 bool check_signals() {
   thread_local std::int64_t last = 0;
   // Python runs its handlers on the main thread only.
   if (!is_due(last) || ::gettid() != ::getpid()) return false;
-  const nb::gil_scoped_acquire gil;
+  const GilHeld gil;
   run_signal_handlers();
   return false;
 }

@@ -15,4 +15,7 @@ WriteOptions to_write_options(nb::handle options);
 /// false, so it serves as a CancelCallback. Call it without the GIL.
 bool check_signals();
 
+/// From None or a tensorkeg.Limits.
+Limits to_limits(nb::handle limits);
+
 }  // namespace keg::python

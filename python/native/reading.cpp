@@ -35,6 +35,7 @@ void bind_archive(nb::module_& module) {
   nb::class_<Archive>(module, "Archive")
       .def_prop_ro("format", [](const Archive& self) { return from_text(self.format()); })
       .def_prop_ro("metadata", [](const Archive& self) { return to_python(self.metadata()); })
+      .def_prop_ro("stamp", &Archive::stamp)
       .def("keys", keys_of)
       .def("contains",
            [](const Archive& self, nb::handle keys) {

@@ -10,11 +10,10 @@ namespace {
 
 using nb::literals::operator""_a;
 
-// Lazy tensors are left out: their files do not change.
 void find_tensors(Value& value, std::vector<Value*>& found) {
   switch (value.kind()) {
     case Value::Kind::kTensor:
-      if (!value.as_tensor().is_lazy()) found.push_back(&value);
+      found.push_back(&value);
       break;
     case Value::Kind::kList:
     case Value::Kind::kTuple:
@@ -41,6 +40,10 @@ class Snapshot {
     std::vector<Value*> tensors;
     find_tensors(tree, tensors);
     find_tensors(options.base, tensors);
+    // Files do not change, but a delta's base in memory may.
+    std::erase_if(tensors, [](const Value* value) {
+      return value->as_tensor().is_lazy() && !storage_of(value->as_tensor()).needs_memory;
+    });
     without_gil([&] { replace_with_copies(tensors, options.threads); });
     tree_ = std::move(tree);
     options_ = std::move(options);
@@ -92,7 +95,8 @@ class Snapshot {
       const auto [offset, is_first] = offsets[i];
       Tensor original = places[i]->as_tensor();
       *places[i] = Tensor::share(owner, memory_.data() + offset, original.dtype(), original.shape())
-                       .with_attributes(original.attributes());
+                       .with_attributes(original.attributes())
+                       .as_copy_of(original);
       if (!is_first) continue;
       originals.emplace_back(std::move(original));
       copies.push_back(*places[i]);

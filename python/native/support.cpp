@@ -8,25 +8,29 @@
 namespace keg::python {
 
 nb::handle Imported::operator*() {
-  if (object_ == nullptr) object_ = nb::getattr(nb::module_::import_(module_), name_).release().ptr();
+  if (object_ == nullptr) {
+    const auto module = checked(surviving_exit([&] { return PyImport_ImportModule(module_); }));
+    object_ = nb::getattr(module, name_).release().ptr();
+  }
   return object_;
 }
 
 SharedObject share(nb::object object) {
   return {object.release().ptr(), [](PyObject* held) {
             if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire gil;
-            Py_XDECREF(held);
+            const GilHeld gil;
+            surviving_exit([&] { Py_XDECREF(held); });
           }};
 }
 
+GilHeld::GilHeld() {
+  // Once the interpreter is being taken apart, a thread that it does not know cannot be given a state.
+  while (Py_IsInitialized() == 0 && PyGILState_GetThisThreadState() == nullptr) ::pause();
+  state_ = surviving_exit(PyGILState_Ensure);
+}
+
 GilReleased::~GilReleased() {
-  try {
-    PyEval_RestoreThread(thread_);
-  } catch (...) {
-    // At exit, Python before 3.14 ends the thread here by unwinding its stack, which would abort the process.
-    while (true) ::pause();
-  }
+  surviving_exit([&] { PyEval_RestoreThread(thread_); });
 }
 
 std::string to_text(nb::handle text) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <memory>
@@ -37,8 +39,38 @@ class Imported {
 using SharedObject = std::shared_ptr<PyObject>;
 SharedObject share(nb::object object);
 
-/// Releases the GIL for its lifetime. Unlike nanobind's guard, it lets the interpreter exit while a daemon
-/// thread is inside.
+/// Runs one step that takes the GIL or runs Python code. At exit, Python before 3.14 ends a daemon thread at
+/// such a step by unwinding its stack, which would abort the process or drop references without the GIL. The
+/// thread sleeps here instead, as later releases have it do.
+template <class Step>
+__attribute__((no_sanitize("null")))  // such an unwinding has no object to refer to
+auto surviving_exit(const Step& step) {
+  try {
+    return step();
+  } catch (const abi::__forced_unwind&) {
+    while (true) ::pause();
+  }
+}
+
+/// Calls a Python object in that way.
+template <class... Arguments>
+nb::object invoke(nb::handle function, Arguments&&... arguments) {
+  return surviving_exit([&] { return function(std::forward<Arguments>(arguments)...); });
+}
+
+/// Holds the GIL for its lifetime, on any thread.
+class GilHeld {
+ public:
+  GilHeld();
+  GilHeld(const GilHeld&) = delete;
+  GilHeld& operator=(const GilHeld&) = delete;
+  ~GilHeld() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
+/// Releases the GIL for its lifetime.
 class GilReleased {
  public:
   GilReleased() : thread_(PyEval_SaveThread()) {}

@@ -28,6 +28,13 @@ Tensor with_framework(nb::handle array, nb::handle framework) {
   return tensor.with_attributes(std::move(attributes));
 }
 
+Tensor copy_of(nb::handle array, std::uintptr_t address, std::int64_t size) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is compared, and never followed
+  const auto* original = reinterpret_cast<const void*>(address);
+  Tensor copy = to_value(array).as_tensor();
+  return address == 0 ? copy : copy.as_copy_of(Tensor::share(nullptr, original, DType::kU8, {size}));
+}
+
 Tensor slice(const Tensor& tensor, nb::handle given) {
   std::vector<Slice> slices;
   for (const nb::handle one : given) {
@@ -60,6 +67,7 @@ void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("over_bytes", over_bytes)
       .def_static("with_framework", with_framework)
+      .def_static("copy_of", copy_of)
       .def_prop_ro("dtype", [](const Tensor& self) { return from_text(self.dtype().name()); })
       .def_prop_ro("spelling", [](const Tensor& self) { return from_text(self.attributes().dtype_spelling); })
       .def_prop_ro("saved_on",

@@ -104,7 +104,7 @@ class ObjectMaker {
   }
 
   nb::object convert_tensor(const Tensor& tensor) {
-    if (tensor.is_lazy()) return target_.wrap_lazy(tensor);
+    if (tensor.is_lazy()) return invoke(target_.wrap_lazy, tensor);
     const Framework framework = framework_for(tensor, target_);
     const bool requires_grad = tensor.attributes().requires_grad;
     for (auto [seen, end] = made_.equal_range(tensor.data()); seen != end; ++seen) {

@@ -35,12 +35,21 @@ Value to_integer(nb::handle object) {
 class TreeMaker {
  public:
   /// `destination` is null, unless the arrays are to be filled.
-  TreeMaker(const Limits& limits, Destination* destination) : limits_(limits), destination_(destination) {}
+  TreeMaker(std::string_view file, const Limits& limits, Destination* destination,
+            Storages* storages = nullptr)
+      : file_(file), limits_(limits), destination_(destination) {
+    keeper_.storages = storages;
+  }
 
   Value convert(nb::handle object, std::uint32_t depth) {
-    if (depth > std::min(limits_.max_depth, kDeepest)) {
+    if (depth > limits_.max_depth) {
       throw Refusal{"it contains itself, or is nested deeper than the limit max_depth of " +
-                        std::to_string(std::min(limits_.max_depth, kDeepest)),
+                        std::to_string(limits_.max_depth),
+                    Code::kLimit};
+    }
+    if (depth > kDeepest) {
+      throw Refusal{"it contains itself, or is nested more than " + std::to_string(kDeepest) +
+                        " deep, which is the limit for Python's objects however high max_depth is",
                     Code::kLimit};
     }
     if (++entries_ > limits_.max_entries) {
@@ -63,13 +72,19 @@ class TreeMaker {
       return std::move(*tensor).with_attributes({.framework = Framework::kNumpy});
     }
     if (std::optional<Tensor> tensor = torch::view(object, keeper_)) {
-      if (destination_ != nullptr) call_helper(tell_autograd, object, destination_->write_backs);
-      if (destination_ != nullptr && tensor->device().type != Device::kCpu) {
-        destination_->on_device.emplace_back(*tensor, nb::borrow(object));
+      if (destination_ != nullptr) {
+        call_helper(tell_autograd, object, destination_->write_backs);
+        destination_->of_torch.emplace_back(*tensor, nb::borrow(object));
       }
       return std::move(*tensor);
     }
     if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+    if (nb::isinstance<Held>(object)) {
+      const auto& held = nb::cast<const Held&>(object);
+      held.storages.check(file_);
+      if (keeper_.storages != nullptr) keeper_.storages->add(held.storages);
+      return held.tree;
+    }
     if (nb::isinstance<Archive>(object)) {
       const auto archive = nb::cast<Archive>(object);
       return without_gil([&] { return archive.tree(); });
@@ -136,6 +151,7 @@ class TreeMaker {
     return value;
   }
 
+  std::string_view file_;
   const Limits& limits_;
   Destination* destination_;
   Keeper keeper_;
@@ -145,9 +161,9 @@ class TreeMaker {
 
 }  // namespace
 
-Value to_value(nb::handle object, std::string_view file, const Limits& limits) {
+Value to_value(nb::handle object, std::string_view file, const Limits& limits, Storages* storages) {
   try {
-    return TreeMaker(limits, nullptr).convert(object, 0);
+    return TreeMaker(file, limits, nullptr, storages).convert(object, 0);
   } catch (const Refusal& refusal) {
     refusal.raise(file, "save");
   }
@@ -156,7 +172,7 @@ Value to_value(nb::handle object, std::string_view file, const Limits& limits) {
 Destination to_destination(nb::handle object, std::string_view file, const Limits& limits) {
   try {
     Destination destination;
-    destination.tree = TreeMaker(limits, &destination).convert(object, 0);
+    destination.tree = TreeMaker(file, limits, &destination).convert(object, 0);
     return destination;
   } catch (const Refusal& refusal) {
     refusal.raise(file, "load into");
@@ -164,7 +180,7 @@ Destination to_destination(nb::handle object, std::string_view file, const Limit
 }
 
 void Destination::finish() const {
-  for (const nb::handle write_back : write_backs) write_back();
+  for (const nb::handle write_back : write_backs) invoke(write_back);
 }
 
 Path to_path(nb::handle keys) {

@@ -28,7 +28,7 @@ struct Torch {
       : tensor_class(nb::getattr(module, "Tensor").release()),
         empty(nb::getattr(module, "empty").release()),
         cpu(module.attr("device")("cpu").release()) {
-    for (const nb::handle row : (*dtype_rows)()) {
+    for (const nb::handle row : invoke(*dtype_rows)) {
       rows.push_back(
           {DType::from_name(to_text(row[0])).value(), to_text(row[1]), nb::object(row[2]).release()});
     }
@@ -65,7 +65,7 @@ nb::object get(nb::handle object, nb::handle name) {
   return checked(PyObject_GetAttr(object.ptr(), name.ptr()));
 }
 nb::object call(nb::handle object, nb::handle name) {
-  return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
+  return checked(surviving_exit([&] { return PyObject_CallMethodNoArgs(object.ptr(), name.ptr()); }));
 }
 bool is_true(nb::handle object) { return object.is(Py_True); }
 std::byte* address(nb::handle number) { return static_cast<std::byte*>(PyLong_AsVoidPtr(number.ptr())); }
@@ -79,17 +79,13 @@ Shape to_shape(nb::handle sizes) {
 }
 
 // FSDP and others shrink a storage under its tensors to free the memory.
-void expect_within(const Torch& torch, nb::handle object, nb::handle storage, const Shape& shape,
-                   const Shape& strides, std::int64_t item) {
-  if (std::ranges::count(shape, 0) != 0) return;
+void expect_within(const Shape& shape, const Shape& strides, std::int64_t item, std::int64_t room) {
   std::int64_t extent = 1;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     extent = strides.empty() ? extent * shape[i] : extent + (shape[i] - 1) * strides[i];
   }
-  extent += nb::cast<std::int64_t>(call(object, torch.storage_offset));
-  if (extent * item > nb::cast<std::int64_t>(call(storage, torch.nbytes))) {
+  if (extent * item > room)
     throw Refusal{"the tensor's storage has been freed or shrunk", Code::kInvalidArgument};
-  }
 }
 
 std::optional<Tensor> view_plain(const Torch& torch, nb::handle object, Keeper& keeper) {
@@ -109,14 +105,20 @@ std::optional<Tensor> view_plain(const Torch& torch, nb::handle object, Keeper& 
   Shape shape = to_shape(get(object, torch.shape));
   MemoryLayout layout{.device = place ? place->device : Device()};
   if (!is_true(call(object, torch.is_contiguous))) layout.strides = to_shape(call(object, torch.stride));
-  expect_within(torch, object, storage, shape, layout.strides, dtype.block_bytes());
+  std::byte* const data = address(call(object, torch.data_ptr));
+  if (std::ranges::count(shape, 0) == 0) {
+    const std::int64_t skipped =
+        nb::cast<std::int64_t>(call(object, torch.storage_offset)) * dtype.block_bytes();
+    const auto size = nb::cast<std::int64_t>(call(storage, torch.nbytes));
+    expect_within(shape, layout.strides, dtype.block_bytes(), size - skipped);
+    if (keeper.storages != nullptr) keeper.storages->add({storage, data - skipped, size});
+  }
   if (dtype.block_elements() > 1) {
     // torch counts packed bytes, not their elements.
     if (shape.empty() || !layout.strides.empty()) return {};
     shape.back() *= dtype.block_elements();
   }
-  Tensor tensor = Tensor::share(keeper.keep(storage), address(call(object, torch.data_ptr)), dtype,
-                                std::move(shape), std::move(layout))
+  Tensor tensor = Tensor::share(keeper.keep(storage), data, dtype, std::move(shape), std::move(layout))
                       .with_attributes({.framework = Framework::kTorch,
                                         .requires_grad = is_true(get(object, torch.requires_grad)),
                                         .dtype_spelling = row->spelling});
@@ -162,7 +164,15 @@ std::optional<Tensor> view(nb::handle object, Keeper& keeper) {
     // Sparse and nested tensors have no storage or no shape. Asking is cheaper than ruling them out first.
     if (error.matches(PyExc_RuntimeError)) return {};
     throw;
+  } catch (const Error& error) {
+    throw Refusal{error.what(), error.code()};
   }
+}
+
+bool is_in_place(const Storages::Seen& seen) {
+  const Torch& torch = imported();
+  return nb::cast<std::int64_t>(call(seen.storage, torch.nbytes)) == seen.size &&
+         address(call(seen.storage, torch.data_ptr)) == seen.begin;
 }
 
 nb::object empty_like(const Tensor& tensor, nb::handle device) {
@@ -170,8 +180,9 @@ nb::object empty_like(const Tensor& tensor, nb::handle device) {
   const nb::handle dtype = torch_dtype(tensor);
   const nb::object shape = torch_shape(tensor);
   const std::array arguments{shape.ptr(), dtype.ptr(), device.ptr()};
-  nb::object array =
-      checked(PyObject_Vectorcall(torch.empty.ptr(), arguments.data(), 1, torch.empty_keywords.ptr()));
+  nb::object array = checked(surviving_exit([&] {
+    return PyObject_Vectorcall(torch.empty.ptr(), arguments.data(), 1, torch.empty_keywords.ptr());
+  }));
   if (!array.type().is(torch.tensor_class)) {
     throw Refusal{"a torch mode is active that makes tensors with no memory"};
   }
@@ -182,7 +193,7 @@ nb::object array_of(const Tensor& tensor) {
   const Torch& torch = imported();
   if (tensor.byte_size() > kLargestCopied) {
     const nb::handle dtype = torch_dtype(tensor);
-    return (*adopt)(numpy::bytes_of(tensor), dtype, torch_shape(tensor));
+    return invoke(*adopt, numpy::bytes_of(tensor), dtype, torch_shape(tensor));
   }
   nb::object array = empty_like(tensor, torch.cpu);
   std::copy_n(tensor.data(), tensor.byte_size(), address(call(array, torch.data_ptr)));

@@ -59,6 +59,11 @@ def unpack(packed: NDArray[np.uint8], name: str, shape: tuple[int, ...]) -> NDAr
 
 
 def reduce_numpy(array: NDArray[Any], write_backs: WriteBacks) -> object:
+    low, high = np.lib.array_utils.byte_bounds(array)
+    return _native.Tensor.copy_of(_convertible(array, write_backs), low, high - low)
+
+
+def _convertible(array: NDArray[Any], write_backs: WriteBacks) -> object:
     if write_backs is not None and not array.flags.writeable:
         raise Refusal("the array is read-only")
     dtype, shape, spelling = array.dtype, array.shape, ""
@@ -167,9 +172,17 @@ def reduce_torch(torch: Any, tensor: Any, write_backs: WriteBacks) -> object:
     elif tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
         raise Refusal("the tensor has no memory of its own")
     copy = torch.empty(target.shape, dtype=target.dtype, device="cpu").copy_(target)
+    typed = copy.view(tensor.dtype).detach().requires_grad_(tensor.requires_grad)
     if write_backs is not None:
         write_backs.append(lambda: target.copy_(copy))
-    return copy.view(tensor.dtype).detach().requires_grad_(tensor.requires_grad)
+        return typed
+    reach = 1 + sum((size - 1) * step for size, step in zip(target.shape, target.stride(), strict=True))
+    try:
+        address = target.data_ptr() if target.numel() else 0
+    except RuntimeError:
+        # Some devices' tensors have no address.
+        address = 0
+    return _native.Tensor.copy_of(typed, address, reach * target.element_size())
 
 
 def tell_autograd(tensor: Any, write_backs: list[Callable[[], object]]) -> None:

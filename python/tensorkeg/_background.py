@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import warnings
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _places
+from . import _native, _pending, _places
+from ._errors import make_error
 from ._options import SaveKeywords, write_options
 
 if TYPE_CHECKING:
@@ -23,30 +24,39 @@ class _Save(Future[None]):
     """A future whose failure is not lost if nobody asks for it."""
 
     _was_asked = False
+    _process = 0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._process = os.getpid()
 
     def result(self, timeout: float | None = None) -> None:
         if (error := self.exception(timeout)) is not None:
             raise error
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self._process != os.getpid() and not self.done():
+            raise make_error(
+                "invalid_argument", "the save belongs to the process that this one was forked from"
+            )
         error = super().exception(timeout)
         self._was_asked = True
         return error
 
     def __del__(self) -> None:
+        if self._process != os.getpid():
+            return
         if not self._was_asked and self.done() and not self.cancelled() and (error := self.exception()):
             warnings.warn(f"a save_async failed, and nobody asked: {error}", RuntimeWarning, stacklevel=1)
 
 
 class _Saver:
-    """One thread, so that saves reach the disk in the order of their calls. It is joined at exit."""
+    """Gives each save a thread, which waits for the saves before it and is joined at exit."""
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "tensorkeg")
         self._places_left = threading.Semaphore(_MOST_SNAPSHOTS)
         self._lock = threading.Lock()
         self._spare: _native.Snapshot | None = None
-        self._latest: deque[tuple[str, Future[None]]] = deque(maxlen=_MOST_SNAPSHOTS)
 
     def free_spare(self) -> None:
         if spare := self._take_spare():
@@ -66,45 +76,65 @@ class _Saver:
             self._spare = snapshot
         self._places_left.release()
 
-    def _wait_for_saves_to(self, place: Any) -> None:
-        for address, writing in self._latest.copy():
-            if address == _places.address_of(place):
-                writing.result()
-
     def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
-        for base in _places.chain_of(keywords.get("base")):
-            self._wait_for_saves_to(base)
-        options = write_options(keywords, place)
-        if (path := _places.local_path(place)) is not None and not os.path.isabs(path):
-            place = os.path.join(os.getcwdb(), path)
-        future = _Save()
-        self._places_left.acquire()
-        snapshot = self._take_spare() or _native.Snapshot()
+        options = write_options(keywords, place, obj)
+        place = _places.anchored(place)
+        save, future = _pending.Save(_places.target_of(place)), _Save()
+        # Whoever takes the snapshot from this list gives it back, wherever an interrupt comes.
+        untaken = [(self._take_place(), [future])]
         try:
-            snapshot.take(obj, options, _places.name_of(place))
+            untaken[0][0].take(obj, options, _places.name_of(place))
+            arguments = untaken, save, place, options.storage_options
+            thread = threading.Thread(target=self._write, args=arguments, name="tensorkeg", daemon=False)
+            # Once the main thread has ended, nothing may be left to wait for a new one.
+            if not threading.main_thread().is_alive() or not _try_start(thread):
+                self._write(*arguments)
+            save.listed.wait()
         except BaseException:
-            self._give_back(snapshot)
+            with contextlib.suppress(IndexError):
+                self._give_back(untaken.pop()[0])
             raise
-        writing = self._thread.submit(self._write, [future], snapshot, place, options.storage_options)
-        self._latest.append((_places.address_of(place), writing))
         return future
+
+    def _take_place(self) -> _native.Snapshot:
+        self._places_left.acquire()
+        return self._take_spare() or _native.Snapshot()
 
     # The future comes in a list and leaves it at once, since a traceback keeps this frame. If the frame kept
     # the future, its warning would have to wait for the garbage collector.
-    def _write(self, futures: list[_Save], snapshot: _native.Snapshot, place: Any, storage: Any) -> None:
-        if not futures[0].set_running_or_notify_cancel():
-            self._give_back(snapshot)
+    def _write(
+        self,
+        untaken: list[tuple[_native.Snapshot, list[_Save]]],
+        save: _pending.Save,
+        place: Any,
+        storage: Any,
+    ) -> None:
+        try:
+            snapshot, futures = untaken.pop()
+        except IndexError:
             return
         try:
             try:
+                _pending.take_turn(save)
+                if not futures[0].set_running_or_notify_cancel():
+                    return
                 with _places.writing(place, storage) as output:
                     snapshot.save(output)
             finally:
                 self._give_back(snapshot)
+                _pending.end_turn(save)
         except BaseException as error:
             futures.pop().set_exception(error)
         else:
             futures.pop().set_result(None)
+
+
+def _try_start(thread: threading.Thread) -> bool:
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    return True
 
 
 _saver = _Saver()
@@ -125,7 +155,8 @@ def save_async(
 
     `obj`, and a `base` in memory, may be changed as soon as this returns. The copy's memory is kept for the
     next call. Saves are written in order, and finished before the program exits. If two are unfinished, a
-    third waits for the first. A call also waits for an unfinished save to the file that is its `base`.
+    third waits for the first. Any later call that reads or writes the same path waits for the save, so calls
+    take effect in their order. After the main thread has ended, as in `atexit`, the call itself writes.
 
     Returns:
         A future, whose `result()` waits for the save and raises its failure. A failure that nobody asks for

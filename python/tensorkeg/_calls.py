@@ -82,6 +82,7 @@ def save(
             "storage_options": storage_options,
         },
         path,
+        obj,
     )
     with _places.writing(path, storage_options) as output:
         _native.save(obj, output, options)

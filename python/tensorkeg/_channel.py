@@ -169,8 +169,10 @@ class Listener:
         return Channel._adopt(self._open().accept())
 
     def close(self) -> None:
-        """Stops listening, and removes a Unix socket's file."""
-        self._listener = None
+        """Stops listening, and removes a Unix socket's file. An `accept` that is waiting fails."""
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            listener.close()
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,9 +43,13 @@ class File:
     `f["w"]` is a `LazyTensor`, and `f["model", "w"]` follows several keys. A container comes back as itself,
     with a `LazyTensor` for each tensor in it, and `f[()]` is the root. A File can be given to `save`, which
     converts it in bounded memory, and as a `base`.
+
+    One that was opened by its path can be pickled. The copy opens that path again, and refuses a file that has
+    been replaced or changed meanwhile.
     """
 
-    def __init__(self, archive: _native.Archive, reading: Reading, progress: Any) -> None:
+    def __init__(self, archive: _native.Archive, reading: Reading, progress: Any, origin: _Origin) -> None:
+        self._origin = origin
         self._archive: _native.Archive | None = archive
         self._reading = reading
         self._progress = progress
@@ -53,6 +57,8 @@ class File:
     def _open_archive(self) -> _native.Archive:
         if (archive := self._archive) is None:
             raise make_error("invalid_argument", f"{self._reading.file}: the file is closed")
+        if (base := self._reading.options.base) is not None:
+            base.check(self._reading.file)
         return archive
 
     def _bulk_reading(self) -> Reading:
@@ -88,8 +94,23 @@ class File:
         return self._open_archive().contains(as_tuple(keys))
 
     def __getitem__(self, keys: Keys) -> Any:
-        wrap = functools.partial(LazyTensor, self._reading)
-        return self._open_archive().at(as_tuple(keys), self._reading.framework, wrap)
+        return self._at(as_tuple(keys), [])
+
+    def _at(self, keys: tuple[Key, ...], made: list[LazyTensor]) -> Any:
+        reading, origin = self._reading, self._origin
+
+        def wrap(tensor: _native.Tensor) -> LazyTensor:
+            made.append(LazyTensor(reading, tensor, (_Origin.tensor, (origin, keys, len(made)))))
+            return made[-1]
+
+        return self._open_archive().at(keys, reading.framework, wrap)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._open_archive()
+        return _Origin.file, (self._origin,)
+
+    def __copy__(self) -> File:
+        return File(self._open_archive(), self._reading, self._progress, self._origin)
 
     def read(self, keys: Keys = ()) -> Any:
         """Loads all that lies under `keys`. This is faster than reading its tensors one by one."""
@@ -107,6 +128,8 @@ class File:
     def close(self) -> None:
         """Lets go of the file. Arrays and lazy tensors that came from it stay valid."""
         self._archive = None
+        self._origin = _Origin(self._reading.file, {}, 0)
+        self._reading = self._reading._replace(options=self._reading.options._replace(base=None))
 
     def __enter__(self) -> Self:
         return self
@@ -116,6 +139,53 @@ class File:
 
     def __repr__(self) -> str:
         return f"<tensorkeg.File {self._reading.file!r}, {self.format if self._archive else 'closed'}>"
+
+
+class _Origin:
+    """How a file was opened, so that another process can open the same one."""
+
+    def __init__(self, path: Any, options: dict[str, Any], stamp: int) -> None:
+        self._path = _places.anchored(path) if stamp else _places.name_of(path)
+        self._stamp = stamp
+        self._options = options
+        chain = _places.chain_of(options.get("base"))
+        if isinstance(base := options.get("base"), File):
+            # It may be closed by the time that this is pickled.
+            options["base"] = base._origin
+        elif chain and all(map(_places.local_path, chain)):
+            options["base"] = list(map(_places.anchored, chain))
+        elif chain:
+            self._stamp, self._options = 0, {}
+        self._tensors: dict[tuple[Key, ...], list[LazyTensor]] = {}
+        self._file: File | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self._stamp:
+            raise make_error(
+                "unsupported",
+                f"{os.fsdecode(self._path)}: it cannot be pickled, since it or its base was not opened by a "
+                "path. Open it in each process",
+            )
+        return {**vars(self), "_tensors": {}, "_file": None}
+
+    def file(self) -> File:
+        options = dict(self._options)
+        if isinstance(options.get("base"), _Origin):
+            options["base"] = options["base"].file()
+        file = open(self._path, **options)
+        if file._open_archive().stamp != self._stamp:
+            message = "it has been replaced or changed since the File that this is a copy of was opened"
+            raise make_error("mismatch", f"{os.fsdecode(self._path)}: {message}")
+        return file
+
+    def tensor(self, keys: tuple[Key, ...], number: int) -> LazyTensor:
+        """One of the tensors under `keys`. All that were pickled together share one open file."""
+        if self._file is None:
+            self._file = self.file()
+        if keys not in self._tensors:
+            self._tensors[keys] = []
+            self._file._at(keys, self._tensors[keys])
+        return self._tensors[keys][number]
 
 
 def open(
@@ -132,8 +202,14 @@ def open(
     it is open. A file object must stay open, and is not to be used for anything else meanwhile.
     """
     chosen = read_options({**options, "mmap": mmap, "progress": None})
+    base = None if chosen.base is None else _native.Held(chosen.base, chosen.limits)
+    again = {**options, "framework": framework, "device": device, "mmap": mmap}
     device = device_option(device, framework)
     with _places.reading(path, chosen.storage_options) as source:
-        archive = _native.open(source, chosen)
-    reading = Reading(chosen._replace(base=None), framework, device, source.name)
-    return File(archive, reading, options.get("progress"))
+        archive = _native.open(source, chosen._replace(base=base))
+    # Each later read converts its options, and so checks the torch tensors of the base.
+    reading = Reading(
+        chosen._replace(base=_native.Held(None, needs=base) or None), framework, device, source.name
+    )
+    origin = _Origin(path, {**again, "progress": False, "storage_options": None}, archive.stamp)
+    return File(archive, reading, options.get("progress"), origin)

@@ -31,6 +31,7 @@ def latest_checkpoint(
     Raises:
         Error: A failure that says nothing about a checkpoint, such as a disk's.
     """
+    _places.wait_for_saves(folder, to_read=True)
     options = ReadOptions(verify=verify, threads=threads, limits=limits)
     path, refused = _native.latest_checkpoint(local_folder(folder), options)
     for error in refused:

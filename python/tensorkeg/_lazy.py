@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _dtypes, _native
-from ._errors import Error
+from ._errors import Error, make_error
 from ._options import Framework, ReadOptions
 
 
@@ -19,19 +19,35 @@ class Reading(NamedTuple):
     device: Any
     file: str
 
+    def with_base(self, lazy: Any) -> Any:
+        """Something of the file, with the torch tensors that it reads from, if any."""
+        base = self.options.base
+        return lazy if base is None else _native.Held(lazy, needs=base)
+
 
 class LazyTensor:
     """A tensor in an open file. Indexing reads and checks only the part that is asked for.
 
     `t[...]` reads all of it, and `t[10:20, ::2]` or `t[3]` a part. It stays usable after its file is closed,
-    and saving it streams it from that file.
+    and saving it streams it from that file. It can be pickled if its `File` can.
     """
 
-    __slots__ = ("_reading", "_tensor")
+    __slots__ = ("_reading", "_recipe", "_tensor")
 
-    def __init__(self, reading: Reading, tensor: _native.Tensor) -> None:
+    def __init__(
+        self, reading: Reading, tensor: _native.Tensor, recipe: tuple[Any, ...] | None = None
+    ) -> None:
         self._reading = reading
         self._tensor = tensor
+        self._recipe = recipe
+
+    def __copy__(self) -> "LazyTensor":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._recipe is None:
+            raise make_error("unsupported", "only a LazyTensor from a File can be pickled")
+        return self._recipe
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -100,8 +100,9 @@ def receiving(
 class Message:
     """An object encoded as a header, and buffers that point at its arrays. End to end they are a .keg file.
 
-    The arrays must not be written to until the message has been sent, since their checksums are taken. The
-    options are those of `save`.
+    The arrays must not be written to until the message has been sent, since their checksums are taken. If
+    torch moves a tensor's memory meanwhile, as `share_memory_` does, the message refuses to be used. The options
+    are those of `save`.
     """
 
     __slots__ = ("_message",)
@@ -116,7 +117,10 @@ class Message:
 
     @property
     def buffers(self) -> list[memoryview]:
-        """The header and then the data, as `sendmsg` takes them. They keep the arrays alive."""
+        """The header and then the data, as `sendmsg` takes them. They keep the arrays alive.
+
+        Like the result of `Tensor.numpy`, they must not be used after torch has moved a tensor's memory.
+        """
         return self._message.buffers()
 
     def __bytes__(self) -> bytes:

@@ -58,8 +58,8 @@ _REDUCERS: dict[type, Callable[[Any], object]] = {
     argparse.Namespace: lambda x: Record("argparse.Namespace", vars(x)),
     pathlib.PosixPath: lambda x: Record("pathlib.PosixPath", (str(x),)),
     np.memmap: np.asarray,
-    File: lambda x: x._open_archive(),
-    LazyTensor: lambda x: x._tensor,
+    File: lambda x: x._reading.with_base(x._open_archive()),
+    LazyTensor: lambda x: x._reading.with_base(x._tensor),
 }
 
 
@@ -195,6 +195,8 @@ def rebuild(name: str, value: Any, extra: Any, framework: str | None) -> object:
     if build and not avoids_torch and isinstance(value, value_type) and isinstance(extra, extra_type):
         try:
             return build(value, extra)
-        except (TypeError, ValueError, LookupError, OverflowError, RuntimeError):
-            pass
+        except (TypeError, ValueError, LookupError, OverflowError, RuntimeError) as error:
+            # These say nothing about the record.
+            if type(error).__name__ in ("OutOfMemoryError", "AcceleratorError"):
+                raise
     return Record(name, value, extra)

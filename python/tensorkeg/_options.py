@@ -18,7 +18,7 @@ class Limits:
     """Bounds on what a file may ask for. A save refuses what a load with the same limits would refuse.
 
     Attributes:
-        max_depth: Containers inside containers.
+        max_depth: Containers inside containers. An object that is saved can have 2,000 at most.
         max_entries: Values in one file, containers and tensors included.
         max_header_bytes: All of a file that is not tensor data.
         max_inflated_bytes: How much a file may grow when it is read, through compression or repeating views.
@@ -134,8 +134,18 @@ def _refuse_own_base(base: Any, target: Any) -> None:
         )
 
 
-def write_options(keywords: Mapping[str, Any], target: Any = None) -> WriteOptions:
-    """Opens the base and makes the progress bar."""
+def _refuse_base_at_url(options: WriteOptions, url: str, obj: tuple[Any, ...]) -> None:
+    """To the library a URL is a sink, so it has to be shown what would be replaced."""
+    try:
+        reading = _places.reading(url, options.storage_options)
+    except FileNotFoundError:
+        return
+    with reading as replaced:
+        _native.refuse_own_base(replaced, options, obj)
+
+
+def write_options(keywords: Mapping[str, Any], target: Any = None, *obj: Any) -> WriteOptions:
+    """Opens the base and makes the progress bar. `obj` is what will be saved, if that is known."""
     options = _gather(WriteOptions, keywords)
     if options.base is None and options.metadata is None and options.progress is None:
         return options
@@ -144,11 +154,20 @@ def write_options(keywords: Mapping[str, Any], target: Any = None) -> WriteOptio
         raise make_error(
             "invalid_argument", f"metadata must be a dict, not {type(options.metadata).__name__}"
         )
-    return options._replace(
+    is_named = bool(_places.chain_of(options.base))
+    options = options._replace(
         metadata=None if options.metadata is None else dict(options.metadata),
         base=_open_base(options),
         progress=progress_callback(options.progress),
     )
+    if (
+        options.base is not None
+        and not is_named
+        and _places.is_url(target)
+        and not _places.local_path(target)
+    ):
+        _refuse_base_at_url(options, target, obj)
+    return options
 
 
 def read_options(keywords: Mapping[str, Any]) -> ReadOptions:

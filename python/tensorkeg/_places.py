@@ -2,14 +2,16 @@
 
 import contextlib
 import errno
+import gc
 import io
 import os
+import pathlib
 import re
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
-from . import _native
+from . import _native, _pending
 from ._errors import Error, make_error
 
 
@@ -77,6 +79,38 @@ def address_of(place: object) -> str:
     return os.path.realpath(name_of(local_path(place) or place))
 
 
+def anchored(place: Any) -> Any:
+    """A path that leads to the same file after a change of the current folder. Anything else stays as it is."""
+    path = local_path(place)
+    return place if path is None or os.path.isabs(path) else os.path.join(os.getcwdb(), path)
+
+
+def target_of(place: Any) -> object:
+    """What the order of calls is kept for: an address, or a file object itself."""
+    return address_of(place) if local_path(place) is not None or is_url(place) else place
+
+
+def wait_for_saves(place: Any, *, to_read: bool) -> None:
+    """Lets each earlier `save_async` that concerns the place take effect first."""
+    if not _pending.saves:
+        return
+    target = target_of(place)
+    if not isinstance(target, str):
+        # Only whoever reads a pipe or a socket lets its save end.
+        if not to_read or (hasattr(place, "seekable") and place.seekable()):
+            _pending.wait(lambda other: other is target)
+        return
+    # A folder is read with all that is in it, and so is the folder of an index of shards.
+    folder = (os.path.dirname(target) if target.endswith(".json") else target).rstrip("/") + "/"
+
+    def concerns(other: object) -> bool:
+        if not isinstance(other, str) or not (other == target or other.startswith(folder)):
+            return False
+        return not (to_read and pathlib.Path(other).is_fifo())
+
+    _pending.wait(concerns)
+
+
 def _file_system(url: str, storage_options: Mapping[str, Any] | None, **more: Any) -> tuple[Any, str]:
     try:
         import fsspec
@@ -117,6 +151,22 @@ def _expect_more(file: Any, position: int, size: int) -> None:
         )
 
 
+def _expect_own_position(file: Any) -> None:
+    """For a forked child. A descriptor's position is shared with the parent, so each would misplace the other's reads."""
+    found, seen = [file], set()
+    while found:
+        if isinstance(part := found.pop(), io.FileIO):
+            message = "the file object moves a descriptor that this process shares with its parent"
+            raise make_error("invalid_argument", f"{name_of(file)}: {message}. Open it in each process")
+        if (
+            id(part) not in seen
+            and not isinstance(part, type)
+            and (isinstance(part, dict) or hasattr(part, "read"))
+        ):
+            seen.add(id(part))
+            found += gc.get_referents(part)
+
+
 def _fill(view: memoryview, data: bytes | None) -> int | None:
     if data is None:
         return None
@@ -132,15 +182,21 @@ def _reader(file: Any) -> Callable[[memoryview], int | None]:
 
 
 def _writer(file: Any) -> Callable[[memoryview], int | None]:
-    if type(_unbuffered(file)) in _BORROWERS:
+    if type(file) in _BORROWERS:
         return file.write
+
+    def write_through(view: memoryview) -> int:
+        count: int = file.write(view)
+        # A child that is forked with bytes in the buffer would write them again.
+        file.flush()
+        return count
 
     def write(view: memoryview) -> int | None:
         count = file.write(bytes(view))
         # Only a raw file may take less than all. Others return nothing, or a count of something else.
         return count if isinstance(file, io.RawIOBase) else len(view)
 
-    return write
+    return write_through if type(_unbuffered(file)) in _BORROWERS else write
 
 
 def _url_input(url: str, storage_options: Mapping[str, Any] | None) -> _native.Input:
@@ -193,7 +249,12 @@ def _file_input(file: Any) -> Iterator[_native.Input]:
         end = file.tell()
         _expect_more(file, start, end)
 
+        allowed = {os.getpid()}
+
         def read_at(view: memoryview, offset: int) -> int | None:
+            if os.getpid() not in allowed:
+                _expect_own_position(file)
+                allowed.add(os.getpid())
             file.seek(start + offset)
             return read(view)
 
@@ -212,6 +273,7 @@ def reading(
     place: Any, storage_options: Mapping[str, Any] | None
 ) -> contextlib.AbstractContextManager[_native.Input]:
     """The input for a path, a URL or a file object. Open it within the block."""
+    wait_for_saves(place, to_read=True)
     if (path := local_path(place)) is not None:
         return contextlib.nullcontext(_native.Input.path(path))
     if is_url(place):
@@ -249,6 +311,7 @@ def writing(
     place: Any, storage_options: Mapping[str, Any] | None
 ) -> contextlib.AbstractContextManager[_native.Output]:
     """The output for a path, a URL or a file object. A URL is published unless the block raises."""
+    wait_for_saves(place, to_read=False)
     if (path := local_path(place)) is not None:
         return contextlib.nullcontext(_native.Output.path(path))
     return _url_output(place, storage_options) if is_url(place) else _file_output(place)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
+import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -29,17 +31,29 @@ class Writer:
 
     def __init__(self, path: _places.Path | _places.Writable, **options: Unpack[SaveKeywords]) -> None:
         chosen = write_options(options, path)
+        self._base = _native.Held(chosen.base, chosen.limits)
+        chosen = chosen._replace(base=self._base)
         self._name = _places.name_of(path)
+        self._place = _places.anchored(path)
+        self._why_closed = "the writer is finished or discarded"
         self._lock = threading.Lock()
         with contextlib.ExitStack() as stack:
             output = stack.enter_context(_places.writing(path, chosen.storage_options))
             self._writer: _native.Writer | None = _native.Writer(output, chosen)
             stack.callback(self._writer.close)
             self._stack = stack.pop_all()
+        _writers.add(self)
+
+    def _leave_to_parent(self) -> None:
+        # Closing the output, even by dropping it, could withdraw or flush what the parent is writing.
+        _native.leak((self._writer, self._stack))
+        self._writer, self._stack, self._lock = None, contextlib.ExitStack(), threading.Lock()
+        self._why_closed = "the writer belongs to the process that this one was forked from"
 
     def _open_writer(self) -> _native.Writer:
         if self._writer is None:
-            raise make_error("invalid_argument", f"{self._name}: the writer is finished or discarded")
+            raise make_error("invalid_argument", f"{self._name}: {self._why_closed}")
+        self._base.check(self._name)
         return self._writer
 
     def add(self, keys: Keys, obj: Any) -> None:
@@ -54,14 +68,16 @@ class Writer:
     def finish(self) -> None:
         """Writes the index, syncs and publishes."""
         with self._lock:
+            _places.wait_for_saves(self._place, to_read=False)
             writer, self._writer = self._open_writer(), None
+            self._base = _native.Held(None)
             with self._stack:
                 writer.finish()
 
     def discard(self) -> None:
         """Stops, and leaves a path as it was. It does nothing after `finish`."""
         with self._lock:
-            self._writer = None
+            self._writer, self._base = None, _native.Held(None)
             # A URL is withdrawn only if its block ends with an exception.
             with contextlib.suppress(_Discarded), self._stack:
                 raise _Discarded
@@ -80,3 +96,14 @@ class Writer:
 
 class _Discarded(Exception):
     pass
+
+
+_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+
+
+def _leave_all_to_parent() -> None:
+    for writer in _writers:
+        writer._leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_leave_all_to_parent)

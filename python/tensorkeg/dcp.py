@@ -11,16 +11,17 @@ import collections
 import functools
 import io
 import os
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.metadata import TensorProperties
+from torch.distributed.checkpoint.metadata import StorageMeta, TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
 from torch.distributed.checkpoint.storage import WriteResult
 
-from . import _dtypes, _native, _places
+from . import _dtypes, _native, _places, _subclasses
 from ._calls import loads
 from ._errors import Error, make_error
 from ._latest import local_folder
@@ -77,6 +78,16 @@ def _keeps(planner: Any, default: type, *methods: str) -> bool:
     return all(getattr(type(planner), name, None) is getattr(default, name) for name in methods)
 
 
+def _is_subclass(value: Any) -> bool:
+    return isinstance(value, Record) and value.type == _subclasses.TYPE
+
+
+def _tensor_bytes(value: Any) -> int:
+    if _is_subclass(value):
+        return sum(map(_tensor_bytes, value.value.values()))
+    return value.nbytes if isinstance(value, torch.Tensor) else 0
+
+
 def _finished(result: object) -> Any:
     future = torch.futures.Future()
     future.set_result(result)
@@ -88,8 +99,10 @@ class _Folder:
 
     def __init__(self, path: _places.Path) -> None:
         self._folder = local_folder(path)
+        self._id = str(uuid.uuid4())
 
     def reset(self, checkpoint_id: _places.Path | None = None) -> None:
+        self._id = str(uuid.uuid4())
         if checkpoint_id:
             self._folder = local_folder(checkpoint_id)
 
@@ -112,7 +125,7 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc]
     """Writes a .keg file for each rank, and last a manifest that makes them the folder's checkpoint.
 
     Until every rank has finished, the folder holds its previous checkpoint, if any. All ranks must see the
-    folder, and only one save may be under way in it. The options are those of `tensorkeg.save`.
+    folder. The options are those of `tensorkeg.save`.
     """
 
     def __init__(
@@ -144,12 +157,15 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc]
             raise make_error("unsupported", "with use_collectives=False no rank knows when all have finished")
         self._rank = kwargs.get("rank", 0)
 
+    def storage_meta(self) -> Any:
+        return StorageMeta(checkpoint_id=self.checkpoint_id, save_id=self._id)
+
     def write_data(self, plan: Any, planner: Any) -> Any:
         options = self._options._replace(metadata=None)
         results = []
         for items, pieces in _batches(plan, planner):
             shard = _native.save_shard(self._folder, self._rank, pieces, options)
-            sizes = (piece.value.nbytes if isinstance(piece.value, torch.Tensor) else 0 for piece in pieces)
+            sizes = (_tensor_bytes(piece.value) for piece in pieces)
             results += [WriteResult(item.index, size, shard) for item, size in zip(items, sizes, strict=True)]
         return _finished(results)
 
@@ -166,6 +182,7 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc]
 def _batches(plan: Any, planner: Any) -> Iterator[tuple[list[Any], list[_Piece]]]:
     """A rank's items with their pieces. There is one batch unless resolving them takes much memory."""
     gives_originals = _keeps(planner, dcp.DefaultSavePlanner, "resolve_data", "transform_object")
+    gives_own_tensors = gives_originals and _keeps(planner, dcp.DefaultSavePlanner, "lookup_object")
     paths = plan.planner_data if isinstance(plan.planner_data, dict) else {}
     items: list[Any] = []
     pieces: list[_Piece] = []
@@ -181,11 +198,19 @@ def _batches(plan: Any, planner: Any) -> Iterator[tuple[list[Any], list[_Piece]]
         if type(tensor) is not torch.Tensor and hasattr(tensor, "wait"):
             # The result of a collective that may still be running.
             tensor = tensor.wait()
+        # A planner of the user's own may give the same memory for the next item.
+        value = _subclasses.take_apart(tensor, copy=not gives_own_tensors)
         box = item.tensor_data
-        pieces.append(
-            _Piece(path, tensor, _scaled(box.size, tensor.dtype), _scaled(box.chunk.offsets, tensor.dtype))
-        )
-        copied += 0 if gives_originals and (tensor.is_cpu or tensor.is_cuda) else tensor.nbytes
+        whole, offset = _scaled(box.size, tensor.dtype), _scaled(box.chunk.offsets, tensor.dtype)
+        if _is_subclass(value):
+            # Its tensors are no boxes of anything, so each piece stands under a key of its own.
+            value = Record(
+                value.type, value.value, {**value.extra, "whole": box.size, "offset": box.chunk.offsets}
+            )
+            pieces.append(_Piece((*path, f"at {offset}"), value))
+        else:
+            pieces.append(_Piece(path, value, whole, offset))
+        copied += 0 if gives_own_tensors and (tensor.is_cpu or tensor.is_cuda) else _tensor_bytes(value)
         if copied >= _MOST_COPIED_BYTES:
             yield items, pieces
             items.clear()
@@ -249,27 +274,31 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
         paths: dict[str, _Keys] = {}
         self._values = {}
         for path, value, whole, offset in pieces:
+            path = path[:-1] if _is_subclass(value) else path
             name = _name(path)
             if paths.setdefault(name, path) != path:
                 raise make_error("corrupt", f'{self.checkpoint_id}: two paths give the name "{name}"')
             # To torch, another library's array is an object like any other.
             is_tensor = isinstance(value, LazyTensor) and value._tensor.framework in ("torch", None)
-            dtype = _torch_dtype(value) if is_tensor else None
-            if dtype is None:
+            if _is_subclass(value):
+                dtype, size, start, lengths = map(value.extra.get, ("dtype", "whole", "offset", "shape"))
+            elif is_tensor and (dtype := _torch_dtype(value)) is not None:
+                size, start, lengths = (
+                    torch.Size(_scaled(sizes, dtype, 0.5))
+                    for sizes in (whole or value.shape, offset or (0,) * value.ndim, value.shape)
+                )
+            else:
                 entries[name] = dcp.BytesStorageMetadata()
                 self._values[name, ()] = value
                 continue
-            size, start, lengths = (
-                torch.Size(_scaled(sizes, dtype, 0.5))
-                for sizes in (whole or value.shape, offset or (0,) * value.ndim, value.shape)
-            )
             if name not in entries:
                 entries[name] = dcp.TensorStorageMetadata(TensorProperties(dtype), size, [])
             # An empty piece may share its offset with one that is not.
-            if value.nbytes:
+            if lengths.numel():
                 entries[name].chunks.append(dcp.ChunkStorageMetadata(start, lengths))
                 self._values[name, tuple(start)] = value
-        return dcp.Metadata(entries, (metadata or {}).get(_PLANNER_DATA, paths))
+        about = StorageMeta(checkpoint_id=self.checkpoint_id, load_id=self._id)
+        return dcp.Metadata(entries, (metadata or {}).get(_PLANNER_DATA, paths), storage_meta=about)
 
     def set_up_storage_reader(self, metadata: Any, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         pass
@@ -279,7 +308,12 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
         values, self._values = self._values, {}
         # A custom planner may give the same memory for each item.
         at_once = _keeps(
-            planner, dcp.DefaultLoadPlanner, "resolve_tensor", "commit_tensor", "transform_tensor"
+            planner,
+            dcp.DefaultLoadPlanner,
+            "resolve_tensor",
+            "commit_tensor",
+            "transform_tensor",
+            "lookup_tensor",
         )
         sources, targets = [], []
         for item in plan.items:
@@ -288,13 +322,17 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
                 planner.load_bytes(item, self._pickled(values[index.fqn, ()]))
                 continue
             piece = values[index.fqn, tuple(index.offset)]
-            dtype = _torch_dtype(piece)
-            box = zip(_scaled(item.storage_offsets, dtype), _scaled(item.lengths, dtype), strict=True)
-            source = piece._tensor.slice([slice(start, start + length) for start, length in box])
             target = planner.resolve_tensor(item).detach()
             if target.shape != item.lengths:
                 message = f"expected shape {list(item.lengths)}, but the planner gave {list(target.shape)}"
                 raise make_error("mismatch", f'{self.checkpoint_id}: "{index.fqn}": {message}')
+            if _is_subclass(piece):
+                target.copy_(self._subclass_part(piece, item, target))
+                planner.commit_tensor(item, target)
+                continue
+            dtype = _torch_dtype(piece)
+            box = zip(_scaled(item.storage_offsets, dtype), _scaled(item.lengths, dtype), strict=True)
+            source = piece._tensor.slice([slice(start, start + length) for start, length in box])
             fits = type(target) is torch.Tensor and target.dtype is dtype and not target.is_meta
             if fits and at_once and (target.is_cpu or target.is_cuda):
                 sources.append(source)
@@ -307,6 +345,14 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
             planner.commit_tensor(item, target)
         _native.read_lazy_into(sources, targets, self._options)
         return _finished(None)
+
+    def _subclass_part(self, piece: Record, item: Any, target: Any) -> Any:
+        name = f'{self.checkpoint_id}: "{item.storage_index.fqn}"'
+        tensor = _subclasses.put_together(_native.read_lazy(piece, self._options), target, name)
+        for axis, (start, length) in enumerate(zip(item.storage_offsets, item.lengths, strict=True)):
+            if length != tensor.shape[axis]:
+                tensor = tensor.narrow(axis, start, length)
+        return tensor
 
     def _pickled(self, lazy: Any) -> io.BytesIO:
         """Planners unpickle what they are given, so it is made here, from plain data, and never by a file."""

@@ -94,7 +94,9 @@ void load_into(const Input& input, const Value& destination, const ReadOptions& 
 }
 
 std::string_view Archive::format() const { return impl_->opened.format->name; }
-const Value& Archive::metadata() const { return impl_->opened.index->metadata(); }
+const Value& Archive::metadata() const& { return impl_->opened.index->metadata(); }
+Value Archive::metadata() const&& { return metadata(); }
+std::uint64_t Archive::stamp() const { return impl_->opened.stamp; }
 
 const Value& Archive::tree() const& {
   const Value& tree = impl_->opened.index->tree();

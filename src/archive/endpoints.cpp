@@ -52,13 +52,14 @@ io::ReaderPtr Input::Impl::open(const Input& input) {
   return open_path(name);
 }
 
-std::unique_ptr<io::Target> Output::Impl::open(const Output& output, const WriteOptions& options) {
+std::unique_ptr<io::Target> Output::Impl::open(const Output& output, const WriteOptions& options,
+                                               const Value* tree) {
   const std::string& name = output.name_;
   if (const auto* buffer = std::get_if<Bytes*>(&output.to_)) return io::buffer_target(**buffer);
   if (const auto* file = std::get_if<Descriptor>(&output.to_)) return io::descriptor_target(file->fd, name);
   if (const auto* stream = std::get_if<std::ostream*>(&output.to_)) return io::stream_target(**stream, name);
   if (const auto* sink = std::get_if<Sink*>(&output.to_)) return io::sink_target(**sink);
-  archive::refuse_own_base(name, options.base);
+  archive::refuse_own_base(name, options, tree);
   return io::file_target(name, options.atomic, options.durable);
 }
 

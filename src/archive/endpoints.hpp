@@ -17,8 +17,10 @@ struct Input::Impl {
 
 struct Output::Impl {
   static const std::string& name(const Output& output) { return output.name_; }
-  /// Refuses a path that holds the base.
-  static std::unique_ptr<io::Target> open(const Output& output, const WriteOptions& options);
+  static bool is_path(const Output& output) { return output.to_.index() == 0; }
+  /// Refuses a path that holds the base. `tree` is what will be saved, if that is known.
+  static std::unique_ptr<io::Target> open(const Output& output, const WriteOptions& options,
+                                          const Value* tree = nullptr);
 };
 
 }  // namespace keg

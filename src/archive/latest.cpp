@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "archive/manifest.hpp"
+#include "codec/kernels/kernels.hpp"
+#include "engine/control.hpp"
 #include "io/file.hpp"
 #include "io/folder.hpp"
 #include "tensorkeg/archive.hpp"
@@ -33,6 +35,10 @@ bool is_own_fault(Code code) {
 
 Latest latest_checkpoint(const std::string& folder, const ReadOptions& options) {
   io::check_path(folder);
+  // A wrong option would otherwise pass for a fault of each checkpoint.
+  static_cast<void>(engine::Control(options));
+  if (!options.format.empty()) static_cast<void>(formats::named(options.format));
+  if (options.verify) static_cast<void>(codec::chosen_kernels());
   if (!io::file_id(folder)) return {};
   if (!io::is_folder(folder)) fail(Code::kInvalidArgument, "{}: it is not a folder", printable(folder));
   const std::vector<std::string> names = io::open_path(folder).folder.value();

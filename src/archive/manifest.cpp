@@ -108,7 +108,7 @@ class MergedIndex final : public formats::Index {
       : Index({}, metadata_of(reader, *manifest)),
         manifest_(std::move(manifest)),
         shards_(reader.name(), manifest_->tree(), options) {
-    tree_ = merge(shards_.pieces(), reader.name(), options.verify);
+    tree_ = merge(shards_.pieces(), reader.name());
     TreeLimits(options.limits, reader.name()).add_tree(tree_);
   }
 
@@ -172,7 +172,7 @@ bool is_manifest(const Opened& opened) {
 Opened open_manifest(const io::Reader& reader, Opened& manifest, const ReadOptions& options) {
   auto index = std::make_unique<MergedIndex>(reader, std::move(manifest.index), options);
   const std::uint64_t bytes = index->shards().bytes();
-  return {manifest.format, std::move(index), bytes};
+  return {manifest.format, std::move(index), bytes, manifest.stamp};
 }
 
 }  // namespace archive

@@ -20,8 +20,7 @@ using Group = std::vector<const Piece*>;
 // every piece that it crosses.
 class MergedReader final : public io::Reader {
  public:
-  MergedReader(std::string name, std::uint64_t size, const Group& group, bool verify)
-      : Reader(std::move(name), size), verify_(verify) {
+  MergedReader(std::string name, std::uint64_t size, const Group& group) : Reader(std::move(name), size) {
     const Shape strides = dense_strides(group[0]->whole);
     for (const Piece* piece : group) {
       const Tensor& tensor = piece->value.as_tensor();
@@ -43,8 +42,13 @@ class MergedReader final : public io::Reader {
     std::int64_t start;
   };
 
+  void fill(std::uint64_t offset, std::span<std::byte> out) const override { gather(offset, out, true); }
+  void fill_unchecked(std::uint64_t offset, std::span<std::byte> out) const override {
+    gather(offset, out, false);
+  }
+
   // Any range of the whole is one range of each piece's own bytes.
-  void fill(std::uint64_t offset, std::span<std::byte> out) const override {
+  void gather(std::uint64_t offset, std::span<std::byte> out, bool verify) const {
     engine::Control serial;
     io::Buffer scratch;
     for (const Part& part : parts_) {
@@ -55,13 +59,12 @@ class MergedReader final : public io::Reader {
       const bool direct = part.runs.is_one_run();
       const engine::Range range{&part.tensor, first, size,
                                 direct ? out.data() + (first - skipped) : scratch.get(size).data()};
-      engine::read_ranges({&range, 1}, verify_, serial, true);
+      engine::read_ranges({&range, 1}, verify, serial, true);
       if (!direct) part.runs.scatter(out.data() - skipped, first, {range.to, size});
     }
   }
 
   std::vector<Part> parts_;
-  bool verify_;
 };
 
 // Boxes cover a tensor exactly once if, for any f, the products over the axes of f(end) - f(start) add up to
@@ -94,7 +97,7 @@ bool covers_once(const Group& group) {
 
 class Merger {
  public:
-  Merger(const std::string& name, bool verify) : name_(name), verify_(verify) {}
+  explicit Merger(const std::string& name) : name_(name) {}
 
   // The pieces' paths agree in their first `depth` keys.
   [[nodiscard]] Value build(const Group& group, std::size_t depth) const {
@@ -164,15 +167,14 @@ class Merger {
     }
     const Tensor& like = first.value.as_tensor();
     const std::uint64_t size = *dense_size(like.dtype(), first.whole);
-    auto blob = engine::make_blob(std::make_shared<MergedReader>(name_, size, group, verify_),
-                                  to_string(first.path), 0, size);
+    auto blob =
+        engine::make_blob(std::make_shared<MergedReader>(name_, size, group), to_string(first.path), 0, size);
     blob->inner = std::make_unique<engine::Blob::Inner>(std::move(stored));
     return engine::lazy_tensor(std::move(blob), like.dtype(), first.whole,
                                {.attributes = Tensor::Impl::of(like).attributes});
   }
 
   const std::string& name_;
-  bool verify_;
 };
 
 }  // namespace
@@ -201,11 +203,11 @@ std::string fault_of(const Piece& piece) {
   return {};
 }
 
-Value merge(const std::vector<Piece>& pieces, const std::string& name, bool verify) {
+Value merge(const std::vector<Piece>& pieces, const std::string& name) {
   Group all;
   all.reserve(pieces.size());
   for (const Piece& piece : pieces) all.push_back(&piece);
-  return Merger(name, verify).build(all, 0);
+  return Merger(name).build(all, 0);
 }
 
 }  // namespace keg::archive

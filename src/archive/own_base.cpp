@@ -1,84 +1,193 @@
 #include "archive/own_base.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <filesystem>
+#include <map>
 
+#include "archive/endpoints.hpp"
 #include "archive/recognise.hpp"
+#include "codec/checksum.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
+#include "engine/chunk.hpp"
 #include "engine/read.hpp"
 #include "io/file.hpp"
+#include "tensorkeg/archive.hpp"
 
-namespace keg::archive {
+namespace keg {
+namespace archive {
 namespace {
 
 const engine::Blob* blob_under(const Tensor& tensor) { return Tensor::Impl::of(tensor).blob.get(); }
 
-// Whether it reads from this file, directly or through a chain of deltas.
-bool reads_from(const Tensor& tensor, io::FileId file) {
-  const engine::Blob* blob = blob_under(tensor);
-  if (blob == nullptr) return false;
-  return blob->reader->file_id() == file ||
-         (blob->base && blob->base->tensor && reads_from(*blob->base->tensor, file));
+// The file would be missed if some of its bytes say kHolds, and none kDiffers.
+enum class Evidence {
+  kNone,     // The file has nothing of its own here.
+  kHolds,    // It has the base's values, or damage in their place.
+  kDiffers,  // It has other values, so it is not the base.
+};
+
+Bytes bytes_at(const Tensor& tensor, std::uint64_t at) {
+  Bytes bytes(std::min(tensor.byte_size() - at, engine::kChunkBytes));
+  engine::read_range(tensor, at, bytes);
+  return bytes;
 }
 
-bool same_bytes(const Tensor& first, const Tensor& second) {
-  const Tensor a = engine::streamable(first);
-  const Tensor b = engine::streamable(second);
-  Bytes left;
-  Bytes right;
-  for (std::uint64_t at = 0; at < a.byte_size(); at += left.size()) {
-    left.resize(std::min(a.byte_size() - at, engine::kChunkBytes));
-    right.resize(left.size());
-    engine::read_range(a, at, left);
-    engine::read_range(b, at, right);
-    if (std::memcmp(left.data(), right.data(), left.size()) != 0) return false;
-  }
-  return true;
+// A change cannot be read without its own base. But an XOR undoes itself: applied to the values that it
+// gives, it gives that base, whose checksum it has.
+Evidence compare_change(const engine::Blob& blob, const engine::Chunk& chunk, Bytes values) {
+  const Bytes stored = blob.reader->read(chunk.offset, chunk.size);
+  blob.check(chunk, stored.data());
+  engine::decode_chunk(blob, chunk, stored.data(), values);
+  if (codec::crc32c(values) != chunk.base_crc) return Evidence::kDiffers;
+  return chunk.codec == codec::Id::kSame ? Evidence::kNone : Evidence::kHolds;
 }
 
-bool holds(const std::string& path, const Value& base) {
-  // Opening a named pipe would disturb whoever is at its other end.
-  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
-  try {
-    const Value file = open_any(io::open_file(path), {}).index->take_tree();
-    const TensorsByName stored = tensors_by_name(file);
-    std::vector<std::pair<const Tensor*, const Tensor*>> pairs;
-    for (const auto& [name, tensor] : tensors_by_name(base)) {
-      if (tensor == nullptr) continue;
-      const auto found = stored.find(name);
-      const Tensor* twin = found != stored.end() ? found->second : nullptr;
-      if (twin == nullptr || twin->dtype() != tensor->dtype() || twin->shape() != tensor->shape())
-        return false;
-      if (const engine::Blob* blob = blob_under(*twin); blob != nullptr && blob->base) return false;
-      pairs.emplace_back(twin, tensor);
+Evidence compare(const Tensor& in_file, const Tensor& in_base) {
+  const Tensor stored = engine::streamable(in_file);
+  const Tensor base = engine::streamable(in_base);
+  const engine::Blob* blob = blob_under(stored);
+  Evidence all = Evidence::kNone;
+  for (std::uint64_t at = 0; at < base.byte_size() && all != Evidence::kDiffers; at += engine::kChunkBytes) {
+    Bytes values = bytes_at(base, at);
+    Evidence found = Evidence::kHolds;
+    try {
+      const engine::Chunk* chunk =
+          blob != nullptr && blob->base ? &blob->chunks[at / engine::kChunkBytes] : nullptr;
+      if (chunk != nullptr && codec::needs_base(chunk->codec)) {
+        found = compare_change(*blob, *chunk, std::move(values));
+      } else if (as_text(bytes_at(stored, at)) != as_text(values)) {
+        found = Evidence::kDiffers;
+      }
+    } catch (const Error& error) {
+      if (error.code() != Code::kCorrupt) throw;
+      return Evidence::kHolds;
     }
-    return !pairs.empty() &&
-           std::ranges::all_of(pairs, [](auto pair) { return same_bytes(*pair.first, *pair.second); });
-  } catch (const Error&) {
-    return false;  // What cannot be read is nobody's base.
+    all = std::max(all, found);
   }
+  return all;
+}
+
+// For a base whose tensors have other names: tensors are paired by dtype and shape, and
+// each of the base's that has any partner must match one.
+Evidence compare_unnamed(const Value& file, const Value& base) {
+  std::map<std::string, std::vector<const Tensor*>> by_type;
+  for_each_tensor(file, [&](const Tensor& tensor) { by_type[describe(tensor)].push_back(&tensor); });
+  Evidence all = Evidence::kNone;
+  std::map<std::string, std::size_t> next;
+  for_each_tensor(base, [&](const Tensor& tensor) {
+    const auto partners = by_type.find(describe(tensor));
+    if (all == Evidence::kDiffers || partners == by_type.end()) return;
+    // Starting after the last match, a base in the file's order takes one try for each tensor.
+    std::size_t& place = next[partners->first];
+    Evidence found = Evidence::kDiffers;
+    for (std::size_t tries = partners->second.size(); tries > 0 && found == Evidence::kDiffers; --tries) {
+      found = compare(*partners->second[place++ % partners->second.size()], tensor);
+    }
+    all = std::max(all, found);
+  });
+  return all;
+}
+
+// Tensors are paired by name, in each way that makes one tree a branch of the other.
+bool may_hold(const Value& file, const Value& base) {
+  const TensorsByName in_file = tensors_by_name(file);
+  const TensorsByName in_base = tensors_by_name(base);
+  std::map<std::pair<bool, std::string>, Evidence> by_branch;
+  for (const bool of_file : {true, false}) {
+    const TensorsByName& inner = of_file ? in_base : in_file;
+    for (const auto& [name, tensor] : of_file ? in_file : in_base) {
+      for (std::size_t cut = of_file ? 0 : 1; tensor != nullptr && cut <= name.size(); ++cut) {
+        if (cut != 0 && name[cut - 1] != '.') continue;
+        const auto found = inner.find(name.substr(cut));
+        const Tensor* twin = found != inner.end() ? found->second : nullptr;
+        if (twin == nullptr || twin->dtype() != tensor->dtype() || twin->byte_size() != tensor->byte_size() ||
+            twin->byte_size() == 0) {
+          continue;
+        }
+        Evidence& all = by_branch[{of_file, name.substr(0, cut)}];
+        if (all != Evidence::kDiffers)
+          all = std::max(all, of_file ? compare(*tensor, *twin) : compare(*twin, *tensor));
+      }
+    }
+  }
+  if (by_branch.empty()) return compare_unnamed(file, base) == Evidence::kHolds;
+  return std::ranges::any_of(by_branch, [](const auto& branch) { return branch.second == Evidence::kHolds; });
+}
+
+[[noreturn]] void refuse_as_base(const std::string& name) {
+  fail(Code::kBase,
+       "{}: a delta cannot be saved over its own base, without which it could not be read. Give it another "
+       "name",
+       printable(name));
+}
+
+void refuse_by_contents(const io::ReaderPtr& reader, const Value& base, const Limits& given) {
+  const Limits usual;
+  const Limits limits{std::max(usual.max_depth, given.max_depth),
+                      std::max(usual.max_entries, given.max_entries),
+                      std::max(usual.max_header_bytes, given.max_header_bytes), UINT64_MAX};
+  Value file;
+  try {
+    file = open_any(reader, {.limits = limits}).index->take_tree();
+  } catch (const Error& error) {
+    const Code code = error.code();
+    // Nothing can have been loaded from these.
+    if (code == Code::kUnknownFormat || code == Code::kCorrupt || code == Code::kTruncated) return;
+    throw Error(code == Code::kIo ? code : Code::kBase,
+                fmt::format("{}. So it is not replaced by a delta, whose own base it may be", error.what()),
+                error.os_error());
+  }
+  if (may_hold(file, base)) refuse_as_base(reader->name());
+}
+
+// Throws if the base reads from the target, through any chain of deltas. Returns what has to be compared with
+// the target's contents: what `tree` needs of the base, and did not get from other files by their paths.
+Map untraced_part(const Value& base, const Value* tree, const std::string& name, std::optional<io::FileId> id,
+                  std::uint64_t size) {
+  const TensorsByName saved = tree != nullptr ? tensors_by_name(*tree) : TensorsByName();
+  Map untraced;
+  for_each_leaf(base, [&](const Path& path, const Value& leaf) {
+    if (!leaf.is_tensor()) return;
+    const Tensor* first_untraced = nullptr;
+    for (const Tensor* link = &leaf.as_tensor(); link != nullptr && link->byte_size() != 0;) {
+      const engine::Blob* blob = blob_under(*link);
+      const io::Reader* reader = blob != nullptr ? blob->reader.get() : nullptr;
+      const bool has_path = reader != nullptr && reader->file_id();
+      // Angle brackets stand for a name that is not known.
+      const bool is_namesake =
+          reader != nullptr && reader->name() == name && !name.starts_with('<') && reader->size() == size;
+      if (has_path ? reader->file_id() == id : is_namesake) refuse_as_base(name);
+      if (first_untraced == nullptr && !has_path) first_untraced = link;
+      link = blob != nullptr && blob->base && blob->base->tensor ? &*blob->base->tensor : nullptr;
+    }
+    std::string joined = to_string(path);
+    const auto twin = saved.find(joined);
+    const bool is_needed =
+        tree == nullptr ||
+        (twin != saved.end() && (twin->second == nullptr || !share_origin(leaf.as_tensor(), *twin->second)));
+    if (first_untraced != nullptr && is_needed) untraced.insert(std::move(joined), *first_untraced);
+  });
+  return untraced;
 }
 
 }  // namespace
 
-void refuse_own_base(const std::string& path, const Value& base) {
-  const std::optional<io::FileId> old = base.is_null() ? std::nullopt : io::file_id(path);
-  if (!old) return;
-  bool is_own = false;
-  bool is_traced = true;
-  for_each_tensor(base, [&](const Tensor& tensor) {
-    is_own = is_own || reads_from(tensor, *old);
-    is_traced =
-        is_traced && (tensor.byte_size() == 0 || (tensor.is_lazy() && blob_under(tensor)->reader->file_id()));
-  });
-  if (is_own || (!is_traced && holds(path, base))) {
-    fail(Code::kBase,
-         "{}: a delta cannot be saved over its own base, without which it could not be read. Give it another "
-         "name",
-         printable(path));
-  }
+void refuse_own_base(const std::string& path, const WriteOptions& options, const Value* tree) {
+  const std::optional<struct stat> old = options.base.is_null() ? std::nullopt : io::look_up(path);
+  // Opening a named pipe would disturb whoever is at its other end.
+  if (!old || !S_ISREG(old->st_mode)) return;
+  Map untraced = untraced_part(options.base, tree, path, io::FileId{old->st_dev, old->st_ino}, old->st_size);
+  if (!untraced.empty()) refuse_by_contents(io::open_file(path), std::move(untraced), options.limits);
 }
 
-}  // namespace keg::archive
+}  // namespace archive
+
+void refuse_own_base(const Input& replaced, const WriteOptions& options, const Value* tree) {
+  if (options.base.is_null()) return;
+  const io::ReaderPtr reader = Input::Impl::open(replaced);
+  Map untraced =
+      archive::untraced_part(options.base, tree, reader->name(), reader->file_id(), reader->size());
+  if (!untraced.empty()) archive::refuse_by_contents(reader, std::move(untraced), options.limits);
+}
+
+}  // namespace keg

@@ -2,12 +2,12 @@
 
 #include <string>
 
-#include "tensorkeg/value.hpp"
+#include "tensorkeg/options.hpp"
 
 namespace keg::archive {
 
-/// Throws kBase if the file at `path` is the one that `base` comes from. A base that was not opened by its
-/// path is known by its contents: the file is not a delta itself, and has each of its tensors.
-void refuse_own_base(const std::string& path, const Value& base);
+/// Throws kBase if the file at `path` may be one that `options.base` comes from. A base that was not opened
+/// by its path is compared with the file's contents: as far as `tree` needs it, unless that is null.
+void refuse_own_base(const std::string& path, const WriteOptions& options, const Value* tree);
 
 }  // namespace keg::archive

@@ -36,6 +36,22 @@ Map to_tree(const std::vector<Piece>& pieces, const std::string& folder) {
   return tree;
 }
 
+// Only the shards of the checkpoint that is replaced are known to be of no more use. Any other may belong to
+// a save that is under way. A damaged manifest lists none.
+std::vector<std::string> shards_listed_in(const std::string& manifest, const Limits& limits) {
+  if (!io::file_id(manifest)) return {};
+  std::vector<std::string> names;
+  try {
+    const archive::Opened opened = archive::open_bytes(io::open_file(manifest), {.limits = limits});
+    if (!archive::is_manifest(opened)) return {};
+    for (const Value& pin : opened.index->tree().as_list()) names.push_back(pin["name"].as_string());
+  } catch (const Error& error) {
+    if (error.code() == Code::kIo) throw;
+    names.clear();
+  }
+  return names;
+}
+
 }  // namespace
 
 std::string save_shard(const std::string& folder, unsigned rank, const std::vector<Piece>& pieces,
@@ -67,14 +83,14 @@ void publish_shards(const std::string& folder, const std::vector<std::string>& s
   }
   // What a reader would refuse is never published.
   counted.add_tree(
-      archive::merge(archive::Shards(manifest, pins, {.limits = options.limits}).pieces(), folder, true));
+      archive::merge(archive::Shards(manifest, pins, {.limits = options.limits}).pieces(), folder));
 
   WriteOptions chosen{.metadata = options.metadata,
                       .durable = options.durable,
                       .atomic = options.atomic,
                       .limits = options.limits};
   chosen.metadata[archive::kManifestKey] = archive::kManifestVersion;
-  const std::vector<std::string> before = io::open_path(folder).folder.value_or(std::vector<std::string>());
+  const std::vector<std::string> before = shards_listed_in(manifest, options.limits);
   save(manifest, pins, chosen);
 
   const std::unordered_set<std::string_view> kept(shards.begin(), shards.end());

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <exception>
 
-#include "core/strided.hpp"
+#include "core/footprint.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
 #include "engine/devices.hpp"
@@ -44,8 +44,7 @@ class Matcher {
     }
     if (destination.byte_size() == 0) return *found;
     if (!destination.is_writable()) wrong(Code::kInvalidArgument, "the destination is read-only");
-    if (const auto [lowest, highest] = Runs(destination).extent();
-        static_cast<std::uint64_t>(highest - lowest) < destination.byte_size()) {
+    if (overlaps_itself(destination)) {
       wrong(Code::kInvalidArgument, "the destination's elements share memory, as in a broadcast");
     }
     return *found;
@@ -102,12 +101,12 @@ std::vector<engine::Copy> archive::match_tensors(const Value& source, const Valu
   });
 
   const std::vector<std::size_t> first = first_tied(destinations);
-  for (std::size_t i = 0; i < first.size(); ++i) sources[first[i]] = sources[i];
+  std::vector<std::size_t> last(first.size());
+  for (std::size_t i = 0; i < first.size(); ++i) last[first[i]] = i;
   std::vector<engine::Copy> copies;
   for (std::size_t i = 0; i < first.size(); ++i) {
-    if (first[i] == i && sources[i]->byte_size() != 0 && !sources[i]->is_tied_to(*destinations[i])) {
+    if (last[first[i]] == i && sources[i]->byte_size() != 0)
       copies.push_back({*sources[i], *destinations[i]});
-    }
   }
   return copies;
 }
@@ -140,6 +139,10 @@ Storage storage_of(const Tensor& tensor) {
     fail(Code::kInvalidArgument, "the {} tensor is in memory, not in a file", describe(tensor));
   Storage storage{.has_checksum = blob->has_checksum() || blob->size == 0,
                   .needs_base = blob->base != nullptr};
+  for (const engine::Blob* link = blob; link != nullptr && link->base && link->base->tensor;) {
+    link = blob_of(*link->base->tensor);
+    storage.needs_memory = link == nullptr;
+  }
   if (blob->chunks.empty()) {
     storage.stored_bytes = blob->inner ? blob->inner->stored_bytes : blob->size;
     storage.codecs.push_back(blob->inner ? blob->inner->codec : "raw");

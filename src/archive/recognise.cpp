@@ -105,14 +105,15 @@ Opened open_with_head(const io::ReaderPtr& reader, std::string_view head, const 
     if (options.format.empty()) reader->fail(Code::kUnknownFormat, "{}", last_guess(head, reader->size()));
     format = &formats::named(options.format);
     try {
-      return {format, format->open(reader, options), reader->size()};
-    } catch (const Error&) {
+      return {format, format->open(reader, options), reader->size(), reader->stamp()};
+    } catch (const Error& error) {
+      if (error.code() == Code::kIo || error.code() == Code::kCancelled) throw;
       const formats::Format* actual = recognise(*reader, head, {});
       if (actual == nullptr) throw;
       reader->fail(Code::kUnknownFormat, "it is in the {} format, not {}", actual->name, format->name);
     }
   }
-  return {format, format->open(reader, options), reader->size()};
+  return {format, format->open(reader, options), reader->size(), reader->stamp()};
 }
 
 }  // namespace

@@ -12,6 +12,8 @@ struct Opened {
   std::unique_ptr<formats::Index> index;
   /// The size of the input, or of all its shards.
   std::uint64_t bytes;
+  /// Of the file, and of any shards that it does not pin by itself.
+  std::uint64_t stamp;
 };
 
 /// Opens one file's bytes as `options.format`, or as what they show themselves to be. If they are in no

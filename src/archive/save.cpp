@@ -5,6 +5,7 @@
 #include "archive/endpoints.hpp"
 #include "archive/manifest.hpp"
 #include "engine/control.hpp"
+#include "engine/layout.hpp"
 #include "tensorkeg/archive.hpp"
 
 namespace keg {
@@ -60,9 +61,11 @@ void save(const Output& output, const Value& tree, const WriteOptions& options) 
     TreeLimits counted(options.limits, "");
     const formats::Format& format = archive::check_options(name, options, counted);
     counted.add_tree(tree);
+    // Formats would blame their headers, which hold the checksums.
+    for_each_tensor(tree, [](const Tensor& tensor) { engine::Layout::expect_room(0, tensor); });
     format.write(tree, options, [&]() -> io::Target& {
       opening = true;
-      if (!target) target = Output::Impl::open(output, options);
+      if (!target) target = Output::Impl::open(output, options, &tree);
       return *target;
     });
   } catch (const Error& error) {

@@ -96,11 +96,14 @@ class ShardedIndex final : public formats::Index {
     for (const auto& [file, shard] : shards_) shard.index->verify_framing();
   }
 
-  static Opened finish(std::unique_ptr<ShardedIndex> index) {
+  static Opened finish(std::unique_ptr<ShardedIndex> index, std::uint64_t stamp) {
     const formats::Format* format = index->shards_.begin()->second.format;
     std::uint64_t bytes = 0;
-    for (const auto& [file, shard] : index->shards_) bytes += shard.bytes;
-    return {format, std::move(index), bytes};
+    for (const auto& [file, shard] : index->shards_) {
+      bytes += shard.bytes;
+      stamp = io::stamp_with(stamp, shard.stamp);
+    }
+    return {format, std::move(index), bytes, stamp};
   }
 
  private:
@@ -138,7 +141,7 @@ Opened open_shards(const io::Reader& index, const ReadOptions& options) {
     index.fail(Code::kUnknownFormat,
                "it is JSON, not a file of tensors. If it is an index of shards, open it by its path");
   }
-  return ShardedIndex::finish(std::make_unique<ShardedIndex>(index, options));
+  return ShardedIndex::finish(std::make_unique<ShardedIndex>(index, options), index.stamp());
 }
 
 std::string main_file(const std::string& folder, const std::vector<std::string>& names) {

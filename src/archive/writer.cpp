@@ -1,11 +1,15 @@
 #include "tensorkeg/writer.hpp"
 
+#include <filesystem>
+
 #include "archive/endpoints.hpp"
+#include "archive/own_base.hpp"
 #include "archive/save.hpp"
+#include "core/sizes.hpp"
 #include "core/tensor.hpp"
-#include "engine/write.hpp"
 #include "formats/keg/frames.hpp"
 #include "formats/keg/keg.hpp"
+#include "io/fork.hpp"
 
 namespace keg {
 
@@ -24,6 +28,8 @@ struct Writer::Impl {
       archive::rethrow_for(name, error);
     }
     target = Output::Impl::open(output, options);
+    if (Output::Impl::is_path(output) && options.atomic && !options.base.is_null())
+      replaced = std::filesystem::absolute(name);
     frames.emplace(*target, options);
   }
 
@@ -51,7 +57,7 @@ struct Writer::Impl {
 
   void add(const Path& path, const Value& value) {
     const std::vector<std::size_t> numbers = frames->add(path, value);
-    if (frames->waiting_bytes() >= engine::kWindowBytes) {
+    if (frames->waiting_bytes() >= sizes().window) {
       frames->flush();
     } else {
       frames->copy_waiting();
@@ -91,6 +97,10 @@ struct Writer::Impl {
 
   static Impl& usable(const std::unique_ptr<Impl>& impl) {
     if (!impl) fail(Code::kInvalidArgument, "the Writer was moved from");
+    if (!impl->birthplace.is_here()) {
+      fail(Code::kInvalidArgument, "{}: the Writer belongs to the process that this one was forked from",
+           printable(impl->name));
+    }
     if (!impl->frames) {
       fail(Code::kInvalidArgument, "{}: the Writer is closed: {}", printable(impl->name),
            impl->closed_because);
@@ -99,11 +109,13 @@ struct Writer::Impl {
   }
 
   std::string name;
+  std::string replaced;  // the path of a delta, whatever becomes of the current folder
   WriteOptions options;
   TreeLimits counted;
   std::unique_ptr<io::Target> target;
   std::optional<formats::native::FrameWriter> frames;
   Value tree = Map();
+  io::Birthplace birthplace;
   bool is_blank = true;
   const char* closed_because = "";
 };
@@ -128,6 +140,10 @@ void Writer::finish() {
   Impl& impl = Impl::usable(impl_);
   impl.writing([&] {
     impl.frames->finish(impl.tree, [](const Tensor& tensor) { return Tensor::Impl::of(tensor).offset; });
+    // Only now is it known how much of the base is needed.
+    if (!impl.replaced.empty())
+      archive::refuse_own_base(impl.replaced,
+                               {.base = impl.frames->needed_base(), .limits = impl.options.limits}, nullptr);
     impl.target->commit();
   });
   impl.close("it has finished");

@@ -27,7 +27,8 @@ Tensor borrow_dlpack(const DLTensor& description) {
          type.bits, type.lanes);
   }
   if (description.ndim < 0 || description.ndim > static_cast<int>(kMaxRank)) {
-    fail(Code::kInvalidArgument, "a tensor cannot have {} dimensions", description.ndim);
+    fail(description.ndim < 0 ? Code::kInvalidArgument : Code::kLimit, "a tensor cannot have {} dimensions",
+         description.ndim);
   }
   Shape shape(description.shape, description.shape + description.ndim);
   MemoryLayout layout{.device = device_of(description.device)};

@@ -82,7 +82,8 @@ std::pair<Value*, bool> Map::find_or_add(Key key) {
   return {&entries_.back()->value, true};
 }
 
-Value& Map::operator[](Key key) { return *find_or_add(std::move(key)).first; }
+Value& Map::operator[](Key key) & { return *find_or_add(std::move(key)).first; }
+Value Map::operator[](Key key) && { return std::move((*this)[std::move(key)]); }
 
 bool Map::insert(Key key, Value value) {
   const auto [place, added] = find_or_add(std::move(key));

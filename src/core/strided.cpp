@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cstring>
 
+#include "core/footprint.hpp"
 #include "core/tensor.hpp"
 #include "core/text.hpp"
 
@@ -113,6 +115,7 @@ std::int64_t Runs::offset_of(std::uint64_t position) const {
 }
 
 std::uint64_t Runs::position_at(std::int64_t offset) const {
+  assert(ascends());
   if (offset <= 0) return 0;
   auto rest = static_cast<std::uint64_t>(offset);
   std::uint64_t runs = 0;
@@ -187,6 +190,8 @@ void copy_out(const Tensor& from, std::uint64_t position, std::span<std::byte> o
 }
 
 void copy_elements(const Tensor& from, const Tensor& to) {
+  assert(from.dtype() == to.dtype() && from.shape() == to.shape() &&
+         !footprint(from).overlaps(footprint(to)));
   const std::uint64_t size = from.byte_size();
   if (to.is_dense()) return copy_out(from, 0, {to.data(), size});
   const Runs runs(to);

@@ -54,6 +54,10 @@ std::optional<std::uint64_t> dense_size(DType dtype, const Shape& shape) {
   return empty ? 0 : (static_cast<std::uint64_t>(count) * dtype.block_bytes() + block - 1) / block;
 }
 
+std::string too_many_dimensions() {
+  return fmt::format("it has more than {} dimensions (the limit)", kMaxRank);
+}
+
 Shape dense_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (std::size_t i = shape.size(); i-- > 1;)
@@ -71,6 +75,7 @@ std::shared_ptr<const Attributes> share_attributes(Attributes attributes) {
 }
 
 Tensor Tensor::Impl::make(Impl impl) {
+  if (impl.shape.size() > kMaxRank) fail(Code::kLimit, "{}", too_many_dimensions());
   const auto size = dense_size(impl.dtype, impl.shape);
   if (!size)
     fail(Code::kInvalidArgument, "no {} tensor can have shape {}", impl.dtype.name(), to_string(impl.shape));
@@ -166,7 +171,7 @@ void Tensor::expect_bytes(std::size_t size) const {
 }
 
 DType Tensor::dtype() const noexcept { return impl_->dtype; }
-const Shape& Tensor::shape() const noexcept { return impl_->shape; }
+const Shape& Tensor::shape() const& noexcept { return impl_->shape; }
 Shape Tensor::strides() const { return impl_->strides.empty() ? dense_strides(shape()) : impl_->strides; }
 Device Tensor::device() const noexcept { return impl_->device; }
 std::uint64_t Tensor::byte_size() const noexcept { return impl_->byte_size; }
@@ -175,7 +180,7 @@ bool Tensor::is_lazy() const noexcept { return impl_->blob != nullptr; }
 bool Tensor::is_writable() const noexcept { return impl_->writable; }
 std::byte* Tensor::data() const noexcept { return impl_->data; }
 
-const Attributes& Tensor::attributes() const noexcept {
+const Attributes& Tensor::attributes() const& noexcept {
   static const Attributes kDefaults;
   return impl_->attributes ? *impl_->attributes : kDefaults;
 }
@@ -186,7 +191,7 @@ std::uint64_t Tensor::element_count() const noexcept {
   return count;
 }
 
-std::span<const std::byte> Tensor::bytes() const {
+std::span<const std::byte> Tensor::bytes() const& {
   expect_in_cpu_memory(*this);
   if (!is_dense())
     fail(Code::kInvalidArgument, "the {} tensor is not dense: clone it first", describe(*this));

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/footprint.hpp"
 #include "tensorkeg/tensor.hpp"
 
 namespace keg {
@@ -15,6 +16,9 @@ inline constexpr std::size_t kMaxRank = 64;
 /// The dense size of a tensor. Empty if the shape is not possible: a negative size, too many dimensions, 2^62
 /// bytes or more, or rows that are not whole quantised blocks.
 std::optional<std::uint64_t> dense_size(DType dtype, const Shape& shape);
+
+/// Why a tensor cannot have so many dimensions. Its code is kLimit.
+std::string too_many_dimensions();
 
 /// Row-major strides. A size of 0 counts as 1.
 Shape dense_strides(const Shape& shape);
@@ -35,6 +39,7 @@ struct Tensor::Impl {
   // In memory...
   std::byte* data = nullptr;
   std::shared_ptr<const void> owner{};
+  Footprint origin{};  // what it is a copy of, if anything
   // ...or lazy, with its first element `offset` bytes into a blob.
   std::shared_ptr<engine::Blob> blob{};
   std::uint64_t offset = 0;
@@ -42,7 +47,7 @@ struct Tensor::Impl {
   std::shared_ptr<const Attributes> attributes{};  // null for the defaults
 
   static const Impl& of(const Tensor& tensor) { return *tensor.impl_; }
-  /// Checks the shape and strides, and sets `byte_size`. Throws kInvalidArgument.
+  /// Checks the shape and strides, and sets `byte_size`. Throws kInvalidArgument or kLimit.
   static Tensor make(Impl impl);
   /// The description, to change for this tensor alone. It is copied only if another tensor shares it.
   static Impl& edit(Tensor& tensor);

@@ -135,31 +135,45 @@ const T& Value::get(Kind wanted) const {
 bool Value::as_bool() const { return get<bool>(Kind::kBool); }
 std::int64_t Value::as_int() const { return get<std::int64_t>(Kind::kInt); }
 double Value::as_float() const { return get<double>(Kind::kFloat); }
-const std::string& Value::as_string() const { return get<std::string>(Kind::kString); }
-const Bytes& Value::as_bytes() const { return get<Bytes>(Kind::kBytes); }
-const Tensor& Value::as_tensor() const { return get<Tensor>(Kind::kTensor); }
-const Map& Value::as_map() const { return get<Map>(Kind::kMap); }
-const Record& Value::as_record() const { return *get<std::unique_ptr<Record>>(Kind::kRecord); }
-List& Value::as_list() { return const_cast<List&>(std::as_const(*this).as_list()); }
-Map& Value::as_map() { return const_cast<Map&>(std::as_const(*this).as_map()); }
-Record& Value::as_record() { return const_cast<Record&>(std::as_const(*this).as_record()); }
+const std::string& Value::as_string() const& { return get<std::string>(Kind::kString); }
+const Bytes& Value::as_bytes() const& { return get<Bytes>(Kind::kBytes); }
+const Tensor& Value::as_tensor() const& { return get<Tensor>(Kind::kTensor); }
+const Map& Value::as_map() const& { return get<Map>(Kind::kMap); }
+const Record& Value::as_record() const& { return *get<std::unique_ptr<Record>>(Kind::kRecord); }
+List& Value::as_list() & { return const_cast<List&>(std::as_const(*this).as_list()); }
+Map& Value::as_map() & { return const_cast<Map&>(std::as_const(*this).as_map()); }
+Record& Value::as_record() & { return const_cast<Record&>(std::as_const(*this).as_record()); }
 
-const List& Value::as_list() const {
+const List& Value::as_list() const& {
   return kind() == Kind::kTuple ? get<Tuple>(Kind::kTuple).items : get<List>(Kind::kList);
 }
+
+template <class T>
+static T moved_from(const T& part_of_temporary) {
+  return std::move(const_cast<T&>(part_of_temporary));
+}
+
+std::string Value::as_string() && { return moved_from(as_string()); }
+Bytes Value::as_bytes() && { return moved_from(as_bytes()); }
+Tensor Value::as_tensor() && { return as_tensor(); }
+List Value::as_list() && { return moved_from(as_list()); }
+Map Value::as_map() && { return moved_from(as_map()); }
+Record Value::as_record() && { return moved_from(as_record()); }
+Value Value::operator[](Key key) && { return moved_from((*this)[std::move(key)]); }
+Value Value::at(const Path& path) && { return moved_from(at(path)); }
 
 Bytes Value::as_big_int() const {
   return is_big_int() ? get<BigInt>(Kind::kInt).bytes : shortest(bytes_of(as_int()));
 }
 
-Value& Value::operator[](Key key) {
+Value& Value::operator[](Key key) & {
   if (is_null()) data_.emplace<Map>();
   if (kind() == Kind::kMap) return as_map()[std::move(key)];
   if (kind() == Kind::kRecord) return as_record().value[std::move(key)];
   return const_cast<Value&>(std::as_const(*this)[key]);
 }
 
-const Value& Value::operator[](const Key& key) const { return at(key); }
+const Value& Value::operator[](const Key& key) const& { return at(key); }
 
 const Value* Value::find(const Path& path) const {
   const Value* value = this;
@@ -167,7 +181,7 @@ const Value* Value::find(const Path& path) const {
   return value;
 }
 
-const Value& Value::at(const Path& path) const {
+const Value& Value::at(const Path& path) const& {
   if (const Value* found = find(path)) return *found;
   fail(Code::kNotFound, "the {} has nothing at {}", to_string(kind()), describe(path));
 }

@@ -1,5 +1,7 @@
 #include "engine/blob.hpp"
 
+#include <utility>
+
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
 #include "core/strided.hpp"
@@ -13,6 +15,20 @@ std::string tensor_called(std::string_view name) {
 }
 
 }  // namespace
+
+// Each link of a chain of deltas owns the next. The outermost destructor takes them in a loop, since there
+// may be more of them than the stack has room for.
+Blob::~Blob() {
+  thread_local std::unique_ptr<const Base>* handed_over = nullptr;
+  if (!base) return;
+  if (handed_over != nullptr && !*handed_over) {
+    *handed_over = std::move(base);
+    return;
+  }
+  auto* const outer = std::exchange(handed_over, &base);
+  while (base) std::exchange(base, nullptr).reset();
+  handed_over = outer;
+}
 
 std::optional<std::uint64_t> Blob::plain_offset() const {
   for (std::size_t i = 0; i < chunks.size(); ++i) {
@@ -56,7 +72,7 @@ Tensor lazy_tensor(std::shared_ptr<Blob> blob, DType dtype, Shape shape, View vi
                                  .offset = view.offset,
                                  .attributes = std::move(view.attributes)});
   } catch (const Error& error) {
-    blob->fail(Code::kCorrupt, error.what());
+    blob->fail(error.code() == Code::kLimit ? Code::kLimit : Code::kCorrupt, error.what());
   }
   const auto [lowest, highest] = tensor.is_dense()
                                      ? std::pair<std::int64_t, std::int64_t>(0, tensor.byte_size())

@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "codec/chunk.hpp"
+#include "io/fork.hpp"
 #include "io/reader.hpp"
 #include "tensorkeg/tensor.hpp"
 
@@ -34,6 +34,8 @@ struct Base {
 
 /// A run of bytes in an input, which lazy tensors are views of. A format fills it in, and then it is fixed.
 struct Blob {
+  ~Blob();
+
   io::ReaderPtr reader{};
   /// Its tensor's name, for messages. Empty for the root.
   std::string name{};
@@ -52,7 +54,7 @@ struct Blob {
   std::optional<std::uint32_t> crc32{};
   /// Whether `crc32` has been seen to hold, so that a part can be read without reading the whole again.
   std::atomic<bool> crc32_holds{false};
-  std::mutex crc32_mutex{};
+  io::Mutex crc32_mutex{};
 
   /// For a reader that decodes and checks the bytes by itself: how they are really stored.
   struct Inner {

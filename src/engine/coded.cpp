@@ -4,6 +4,7 @@
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
+#include "core/sizes.hpp"
 #include "engine/read.hpp"
 #include "engine/turns.hpp"
 #include "engine/write.hpp"
@@ -91,7 +92,7 @@ std::uint64_t write_coded(std::span<Coded> tensors, std::uint64_t offset, const 
     control.expect(total);
     for (std::uint64_t position = 0; position < total; position += kChunkBytes) {
       const std::uint64_t size = std::min(kChunkBytes, total - position);
-      if (frames.empty() || frames.back().second + size > kWindowBytes) frames.emplace_back(jobs.size(), 0);
+      if (frames.empty() || frames.back().second + size > sizes().window) frames.emplace_back(jobs.size(), 0);
       frames.back().second += size;
       jobs.push_back({&coded, position, size});
     }
@@ -108,12 +109,12 @@ std::uint64_t write_coded(std::span<Coded> tensors, std::uint64_t offset, const 
     std::size_t used = 0;
     std::uint64_t start = 0;
     const auto prepare = [&] {
-      frame = buffers[worker].frame.get(framing.header_bytes + frames[task].second + io::kPageBytes);
+      frame = buffers[worker].frame.get(framing.header_bytes + frames[task].second + io::kAlignment);
       used = encode(mine, options.compression, frame, framing.header_bytes, buffers[worker]);
     };
     const auto place = [&] {
       start = offset;
-      offset = used >= kLeastPadded ? round_up(start + used, io::kPageBytes) : start + used;
+      offset = used >= kLeastPadded ? round_up(start + used, io::kAlignment) : start + used;
       frame = frame.first(offset - start);
       std::ranges::fill(frame.subspan(used), std::byte{0});
       framing.fill_header(frame.first(framing.header_bytes), offset);

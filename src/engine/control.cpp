@@ -1,6 +1,7 @@
 #include "engine/control.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -33,6 +34,7 @@ void Control::report() {
 
 // Threads live for one run. That costs some 50 µs, and leaves nothing for a forked child to miss.
 void Control::run(std::size_t count, int threads, const std::function<void(std::size_t, int)>& work) {
+  assert(threads >= 1);
   if (threads == 1) {
     for (std::size_t task = 0; task < count; ++task) {
       report();

@@ -31,12 +31,15 @@ std::uint64_t Layout::add_unsealed(std::span<const std::byte> bytes) {
   return end_ - bytes.size();
 }
 
-std::size_t Layout::add(const Tensor& tensor) {
+void Layout::expect_room(std::uint64_t offset, const Tensor& tensor) {
   // The checksums of a petabyte would not fit in memory either.
   constexpr std::uint64_t kLargestOutput = std::uint64_t{1} << 50;
-  if (!fits(end_, tensor.byte_size(), kLargestOutput)) {
+  if (!fits(offset, tensor.byte_size(), kLargestOutput))
     fail(Code::kLimit, "the tensors take more than 2^50 bytes");
-  }
+}
+
+std::size_t Layout::add(const Tensor& tensor) {
+  expect_room(end_, tensor);
   tensors_.push_back({streamable(tensor), end_, checksums_.size()});
   checksums_.resize(checksums_.size() + checksum_count(tensor));
   end_ += tensor.byte_size();

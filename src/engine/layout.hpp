@@ -36,6 +36,8 @@ class Layout {
   }
   /// The dense, little-endian bytes of any tensor. Returns its number: 0 for the first.
   std::size_t add(const Tensor& tensor);
+  /// Throws kLimit if no output can have the tensor at that offset.
+  static void expect_room(std::uint64_t offset, const Tensor& tensor);
   /// Zeros, up to a multiple of `alignment`.
   void align(std::uint64_t alignment);
 

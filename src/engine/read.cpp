@@ -1,10 +1,13 @@
 #include "engine/read.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <forward_list>
+#include <mutex>
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
+#include "core/sizes.hpp"
 #include "core/tensor.hpp"
 #include "engine/segment.hpp"
 
@@ -24,11 +27,12 @@ struct Grouping {
 };
 
 Grouping grouping(Access access) {
-  return access == Access::kLarge ? Grouping{16 << 20, 1 << 20} : Grouping{4 << 20, 256 << 10};
+  const std::uint64_t task = sizes().task;
+  return access == Access::kLarge ? Grouping{4 * task, task / 4} : Grouping{task, task / 16};
 }
 
 // Below this, a system call costs more than one more copy.
-constexpr std::uint64_t kSmallSegment = 16 << 10;
+constexpr std::uint64_t kSmallSegment = 32 << 10;
 constexpr Grouping kSmallSegments{kChunkBytes, 8 << 10};
 
 const io::Reader* reader_of(const Segment& segment) {
@@ -70,6 +74,8 @@ class Reading {
 
   void add(const Range& range) {
     if (range.size == 0) return;
+    assert(is_streamable(*range.tensor) && fits(range.position, range.size, range.tensor->byte_size()));
+    assert(range.onto == nullptr || range.onto->byte_size() == range.tensor->byte_size());
     const Tensor::Impl& tensor = Tensor::Impl::of(*range.tensor);
     if (!tensor.blob) return add_from_memory(range);
 
@@ -124,7 +130,7 @@ class Reading {
       if (task >= wholes_.size()) return run_task(tasks_[task - wholes_.size()], scratch[worker]);
       const Range& range = wholes_[task];
       const Blob& blob = *Tensor::Impl::of(*range.tensor).blob;
-      blob.reader->read(blob.offset, {range.to, range.size});
+      blob.reader->read(blob.offset, {range.to, range.size}, verify_);
       control_.advance(range.size);
     });
     for (Scratch& each : scratch) each.finish();
@@ -160,8 +166,11 @@ class Reading {
     }
   }
 
-  // `begin` and `end` lie in one chunk.
   Segment& add_segment(const Blob& blob, std::uint64_t begin, std::uint64_t end, std::uint32_t* sum) {
+    assert(begin < end && end <= blob.size);
+    assert(blob.chunks.empty() ? end - begin <= kChunkBytes
+                               : begin / kChunkBytes == (end - 1) / kChunkBytes &&
+                                     blob.chunks.size() == divide_up(blob.size, kChunkBytes));
     Segment segment{.length = static_cast<std::uint32_t>(end - begin),
                     .begin = begin,
                     .blob = &blob,
@@ -240,7 +249,7 @@ class Reading {
     };
     const auto fetch = [&](std::uint64_t begin, std::uint64_t end) {
       const std::span<std::byte> bytes = scratch.fetched.get(end - begin);
-      reader->read(begin, bytes);
+      reader->read(begin, bytes, verify_);
       return bytes.data();
     };
 

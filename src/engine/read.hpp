@@ -49,9 +49,12 @@ struct Copy {
   Tensor to;
 };
 
-/// No two destinations may overlap. One may be the base of its own delta, and then every source is checked
-/// before anything is written.
+/// The same as making the copies in order, from the values that the sources had before, whatever memory they
+/// share. If a delta's base is among the destinations, every source is checked before anything is written.
 void copy(std::span<const Copy> copies, bool verify, Control& control);
+
+/// Whether the order of the copies can matter.
+bool destinations_overlap(std::span<const Copy> copies);
 
 /// Replaces each lazy tensor with one in memory, mapped if `map` and possible. Tied tensors stay tied.
 void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& control);

@@ -6,6 +6,7 @@
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
 #include "core/tensor.hpp"
+#include "engine/chunk.hpp"
 #include "engine/read.hpp"
 
 namespace keg::engine {
@@ -14,42 +15,9 @@ namespace {
 // A team of lanes would be mostly idle on less.
 constexpr std::uint64_t kLeastDecodedOnDevice = 32 << 10;
 
-// Checks the base's bytes, and puts them in `out` unless nothing is to be delivered.
-void fetch_base(const Segment& segment, std::span<std::byte> out) {
-  const Blob& blob = *segment.blob;
-  if (!blob.base->tensor) {
-    if (segment.to == nullptr && !blob.base->was_given) return;
-    blob.fail(Code::kBase, blob.base->problem);
-  }
-  const Tensor& base = *blob.base->tensor;
-  if (!fits(segment.begin, out.size(), base.byte_size())) {
-    blob.fail(Code::kBase, fmt::format("wrong base: its {} tensor is smaller than the one that the delta was "
-                                       "made against",
-                                       describe(base)));
-  }
-  const std::byte* bytes = is_plain_memory(base) ? base.data() + segment.begin : nullptr;
-  if (bytes == out.data()) return;  // applied in place, so checked in a pass of its own
-  if (bytes == nullptr || segment.to != nullptr) {
-    read_range(base, segment.begin, out);
-    bytes = out.data();
-  }
-  if (const std::uint32_t found = codec::crc32c({bytes, out.size()});
-      !codec::agree(found, segment.chunk->base_crc)) {
-    blob.fail(Code::kBase,
-              fmt::format("wrong or changed base: from byte {} on, it is not what the delta was made "
-                          "against (expected crc32c {:#010x}, found {:#010x})",
-                          segment.begin, segment.chunk->base_crc, found));
-  }
-}
-
 device::Ring& ring(std::unique_ptr<device::Ring>& ring, device::Direction direction) {
   if (!ring) ring = std::make_unique<device::Ring>(direction);
   return *ring;
-}
-
-[[noreturn]] void fail_invalid(const Blob& blob, const Chunk& chunk) {
-  blob.fail(Code::kCorrupt, fmt::format("damaged at offset {}: the bytes are not a valid {} chunk",
-                                        chunk.offset, codec::name(chunk.codec)));
 }
 
 // The CPU goes over a chunk that the device refused, to name the cause.
@@ -57,8 +25,7 @@ device::Ring& ring(std::unique_ptr<device::Ring>& ring, device::Direction direct
   const Blob& blob = *segment.blob;
   if (verify) blob.check(*segment.chunk, stored);
   io::Buffer out;
-  if (!codec::decode(segment.chunk->codec, {stored, segment.stored_size}, blob.dtype, out.get(segment.size)))
-    fail_invalid(blob, *segment.chunk);
+  decode_chunk(blob, *segment.chunk, stored, out.get(segment.size));
   blob.fail(Code::kIo,
             fmt::format("the bytes at offset {} are sound, but were damaged on {} or on the way there",
                         segment.stored_offset, to_string(segment.onto->device())));
@@ -122,7 +89,7 @@ void run_segment(const Segment& segment, const std::byte* stored, bool verify, S
     if (stored == nullptr || direct) {
       const std::span<std::byte> out = place();
       if (stored == nullptr) {
-        blob.reader->read(segment.stored_offset, out);
+        blob.reader->read(segment.stored_offset, out, verify);
       } else {
         std::memmove(out.data(), stored, out.size());
       }
@@ -137,10 +104,8 @@ void run_segment(const Segment& segment, const std::byte* stored, bool verify, S
     }
     if (verify) blob.check(*segment.chunk, stored);
     const std::span<std::byte> out = place();
-    if (codec::needs_base(segment.chunk->codec)) fetch_base(segment, out);
-    if (!codec::decode(segment.chunk->codec, {stored, segment.stored_size}, blob.dtype, out)) {
-      fail_invalid(blob, *segment.chunk);
-    }
+    if (codec::needs_base(segment.chunk->codec)) fetch_base(blob, segment.begin, out, segment.to == nullptr);
+    decode_chunk(blob, *segment.chunk, stored, out);
     decoded = out.data();
   }
 

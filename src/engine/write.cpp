@@ -1,10 +1,12 @@
 #include "engine/write.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
+#include "core/sizes.hpp"
 #include "engine/read.hpp"
 #include "engine/turns.hpp"
 #include "io/memory.hpp"
@@ -48,7 +50,7 @@ class Writing {
   }
 
   void to_target(io::Target& target) {
-    if (layout_.end() - layout_.start() <= kWindowBytes) {
+    if (layout_.end() - layout_.start() <= sizes().window) {
       io::Buffer buffer;
       const std::span<std::byte> all = window(buffer, layout_.start(), layout_.end());
       to_memory(all.data());
@@ -59,7 +61,7 @@ class Writing {
     // not, they take a pass of their own.
     const auto early = [&](const Piece& piece) { return piece.unsealed && piece.offset < data_end_; };
     const std::uint64_t patches = std::ranges::count_if(layout_.pieces(), early);
-    const bool cheap = !all_plain_ || patches <= (data_end_ - layout_.start()) / kWindowBytes;
+    const bool cheap = !all_plain_ || patches <= (data_end_ - layout_.start()) / sizes().window;
     if (patches > 0 && !(target.is_seekable() && cheap)) {
       only_sum();
       return write_windows(target, layout_.start(), layout_.end());
@@ -83,12 +85,13 @@ class Writing {
 
  private:
   void seal() {
+    assert(!sealed_);
     sealed_ = true;
     if (layout_.seal) layout_.seal(layout_);
   }
 
   static std::span<std::byte> window(io::Buffer& buffer, std::uint64_t begin, std::uint64_t end) {
-    const std::uint64_t skipped = begin % io::kPageBytes;
+    const std::uint64_t skipped = begin % io::kAlignment;
     return buffer.get(skipped + (end - begin)).subspan(skipped);
   }
 
@@ -98,11 +101,11 @@ class Writing {
     if (begin < data_end_) {
       for (const Placed& placed : layout_.tensors()) control_.expect(placed.tensor.byte_size());
     }
-    const std::uint64_t first = begin / kWindowBytes;
-    const std::size_t count = divide_up(end, kWindowBytes) - first;
+    const std::uint64_t first = begin / sizes().window;
+    const std::size_t count = divide_up(end, sizes().window) - first;
     control_.run(count, control_.threads(count, most_threads_), [&](std::size_t task, int worker) {
-      const std::uint64_t start = (first + task) * kWindowBytes;
-      work(task, std::max(start, begin), std::min(start + kWindowBytes, end), worker);
+      const std::uint64_t start = (first + task) * sizes().window;
+      work(task, std::max(start, begin), std::min(start + sizes().window, end), worker);
     });
   }
 
@@ -126,6 +129,7 @@ class Writing {
   }
 
   void gather(std::uint64_t begin, std::uint64_t end, std::byte* out) {
+    assert(layout_.start() <= begin && begin <= end && end <= layout_.end());
     std::uint64_t covered = begin;
     for (const Placed& placed : within(layout_.tensors(), begin, end)) {
       if (placed.offset > covered) std::memset(out + (covered - begin), 0, placed.offset - covered);
@@ -201,7 +205,7 @@ class Writing {
 
 int most_writers(const WriteOptions& options, int windows_each) {
   constexpr std::uint64_t kMostThatHelp = 8;
-  const std::uint64_t windows = std::max<std::uint64_t>(options.memory_budget / kWindowBytes, 4) - 2;
+  const std::uint64_t windows = std::max<std::uint64_t>(options.memory_budget / sizes().window, 4) - 2;
   return static_cast<int>(std::min(windows / windows_each, kMostThatHelp));
 }
 

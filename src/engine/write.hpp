@@ -7,9 +7,6 @@
 
 namespace keg::engine {
 
-/// How much one thread gathers and writes at a time.
-inline constexpr std::uint64_t kWindowBytes = 4 << 20;
-
 /// How many threads may each hold `windows_each` windows, leaving two windows of the budget for all else.
 int most_writers(const WriteOptions& options, int windows_each);
 

@@ -1,6 +1,5 @@
 #include "io/file.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,6 +10,9 @@
 #include <mutex>
 
 #include "core/bytes.hpp"
+#include "core/sizes.hpp"
+#include "io/folder.hpp"
+#include "io/fork.hpp"
 #include "io/memory.hpp"
 
 namespace keg::io {
@@ -24,10 +26,22 @@ std::atomic<int> live_mappings{0};
 
 class FileReader final : public Reader {
  public:
-  FileReader(std::string name, Fd file, std::uint64_t start, std::uint64_t size, std::optional<FileId> id)
-      : Reader(std::move(name), size), file_(std::move(file)), start_(start), id_(std::move(id)) {}
+  FileReader(std::string name, Fd file, std::uint64_t start, std::uint64_t size)
+      : Reader(std::move(name), size), file_(std::move(file)), start_(start) {}
+
+  FileReader(std::string path, Fd file, const struct stat& status)
+      : FileReader(std::move(path), std::move(file), 0, status.st_size) {
+    id_ = {status.st_dev, status.st_ino};
+    // The device is left out, since each host numbers a network mount in its own way.
+    for (const std::uint64_t number :
+         {std::uint64_t{status.st_ino}, size(), std::uint64_t(status.st_mtim.tv_sec),
+          std::uint64_t(status.st_mtim.tv_nsec)}) {
+      stamp_ = stamp_with(stamp_, number);
+    }
+  }
 
   std::optional<FileId> file_id() const override { return id_; }
+  std::uint64_t stamp() const override { return stamp_; }
 
   Mapping map(std::uint64_t offset, std::uint64_t size) const override {
     struct stat status{};
@@ -37,7 +51,7 @@ class FileReader final : public Reader {
   }
 
   Access access(std::uint64_t offset, std::uint64_t size) const override {
-    if (size < kLeastUncached || mostly_cached(offset, size)) return Access::kPieces;
+    if (size < sizes().least_direct_read || mostly_cached(offset, size)) return Access::kPieces;
     const std::lock_guard lock(mutex_);
     if (!direct_) direct_ = file_.reopen(O_RDONLY | O_DIRECT);
     direct_pays_ = static_cast<bool>(direct_);
@@ -48,8 +62,8 @@ class FileReader final : public Reader {
 
   const std::byte* read_uncached(std::uint64_t offset, std::uint64_t size, Buffer& buffer) const override {
     if (!direct_pays_) return nullptr;
-    const std::uint64_t skipped = (start_ + offset) % kPageBytes;
-    const std::span<std::byte> pages = buffer.get(round_up(skipped + size, kPageBytes));
+    const std::uint64_t skipped = (start_ + offset) % kAlignment;
+    const std::span<std::byte> pages = buffer.get(round_up(skipped + size, kAlignment));
     const ssize_t got = uninterrupted(
         [&] { return system().pread(direct_.get(), pages.data(), pages.size(), start_ + offset - skipped); });
     if (got < static_cast<ssize_t>(skipped + size)) {
@@ -69,7 +83,6 @@ class FileReader final : public Reader {
   }
 
  private:
-  static constexpr std::uint64_t kLeastUncached = 32 << 20;
   // In bytes a second. Above it, filling the cache can be slower than the disk.
   static constexpr double kSlowDisk = 0.5e9;
 
@@ -120,27 +133,14 @@ class FileReader final : public Reader {
   Fd file_;
   std::uint64_t start_;
   std::optional<FileId> id_;
+  std::uint64_t stamp_ = 0;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable Fd direct_;
   mutable std::atomic<bool> direct_pays_{false};
   mutable Clock::time_point started_;
   mutable std::uint64_t direct_bytes_ = 0;
 };
-
-std::vector<std::string> names_in(Fd folder, const std::string& path) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(folder.get()), ::closedir);
-  if (!listing) fail_os(errno, path, "list the folder");
-  folder.release();
-  std::vector<std::string> names;
-  for (errno = 0; const dirent* entry = ::readdir(listing.get()); errno = 0) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
-  if (errno != 0) fail_os(errno, path, "list the folder");
-  std::sort(names.begin(), names.end());
-  return names;
-}
 
 Opened open_with(const std::string& path, int flags) {
   check_path(path);
@@ -154,15 +154,13 @@ Opened open_with(const std::string& path, int flags) {
   if (!S_ISREG(status.st_mode)) {
     fail(Code::kUnknownFormat, "{}: it is a device, not a file or a pipe", printable(path));
   }
-  return {.file =
-              file_reader(path, std::move(file), 0, status.st_size, FileId{status.st_dev, status.st_ino})};
+  return {.file = std::make_shared<FileReader>(path, std::move(file), status)};
 }
 
 }  // namespace
 
-ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint64_t size,
-                      std::optional<FileId> id) {
-  return std::make_shared<FileReader>(std::move(name), std::move(file), start, size, std::move(id));
+ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint64_t size) {
+  return std::make_shared<FileReader>(std::move(name), std::move(file), start, size);
 }
 
 Opened open_path(const std::string& path) { return open_with(path, 0); }
@@ -175,10 +173,13 @@ ReaderPtr open_file(const std::string& path) {
 }
 
 std::optional<FileId> file_id(const std::string& path) {
+  const std::optional<struct stat> status = look_up(path);
+  return status ? std::optional(FileId{status->st_dev, status->st_ino}) : std::nullopt;
+}
+
+std::optional<struct stat> look_up(const std::string& path) {
   struct stat status{};
-  if (uninterrupted([&] { return system().fstatat(AT_FDCWD, path.c_str(), &status, 0); }) == 0) {
-    return FileId{status.st_dev, status.st_ino};
-  }
+  if (uninterrupted([&] { return system().fstatat(AT_FDCWD, path.c_str(), &status, 0); }) == 0) return status;
   if (errno != ENOENT) fail_os(errno, path, "look it up");
   return {};
 }

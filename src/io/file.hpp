@@ -9,9 +9,8 @@
 
 namespace keg::io {
 
-/// Reads `size` bytes of an open file, from `start` on. `id` is given if `name` is its path.
-ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint64_t size,
-                      std::optional<FileId> id = {});
+/// Reads `size` bytes of an open file, from `start` on.
+ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint64_t size);
 
 /// What a path leads to. Exactly one member is set.
 struct Opened {
@@ -24,7 +23,8 @@ Opened open_path(const std::string& path);
 /// Throws unless the path leads to a regular file.
 ReaderPtr open_file(const std::string& path);
 
-/// Empty if there is no file at the path.
+/// Empty if there is no file at the path. Each throws if it cannot tell.
+std::optional<struct stat> look_up(const std::string& path);
 std::optional<FileId> file_id(const std::string& path);
 
 /// Throws kInvalidArgument for a path that the system would misread.

@@ -1,17 +1,21 @@
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <climits>
 #include <mutex>
-#include <random>
 #include <utility>
 
 #include "core/bytes.hpp"
+#include "core/sizes.hpp"
 #include "io/descriptor.hpp"
 #include "io/file.hpp"
+#include "io/folder.hpp"
+#include "io/fork.hpp"
 #include "io/memory.hpp"
 #include "io/target.hpp"
+#include "io/temporary.hpp"
 
 // Saving to a path.
 namespace keg::io {
@@ -65,17 +69,25 @@ class Place {
     if_supported("set its permissions", [&] { return system().fchmod(file.get(), old_->st_mode & 0777); });
   }
 
+  void sync(const Fd& file) const {
+    if (!try_sync(file.get())) fail("sync it");
+  }
+
   // Network mounts report a failed write only here.
-  void sync_and_close(Fd& file, bool durable) const {
-    if (durable) if_supported("sync it", [&] { return system().fsync(file.get()); });
+  void close(Fd& file) const {
     if (system().close(file.release()) != 0 && errno != EINTR) fail("close it");
   }
 
   void sync_folder() const {
-    if_supported("sync its folder", [&] {
-      const Fd readable = Fd::open(folder(), ".", O_RDONLY | O_DIRECTORY);
-      return readable ? system().fsync(readable.get()) : -1;
-    });
+    if (!try_sync_folder(folder(), ".")) fail("sync its folder");
+  }
+
+  // Empty if it cannot be looked up. An empty name means `at` itself.
+  static std::optional<FileId> id_of(int at, const char* name = "") {
+    struct stat status{};
+    const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
+    if (uninterrupted([&] { return system().fstatat(at, name, &status, flags); }) != 0) return {};
+    return FileId{status.st_dev, status.st_ino};
   }
 
   void remove(const char* name) const {
@@ -92,20 +104,24 @@ class Place {
 class AtomicFile final : public Target {
  public:
   AtomicFile(Place place, bool durable) : place_(std::move(place)), durable_(durable) {
+    clear_abandoned(place_.folder());
     // A file with no name leaves nothing behind if the process is killed. It is named through /proc.
     file_ = place_.create(".", O_TMPFILE);
-    if (file_ && file_.reopen(O_PATH)) return;
-    name_temporary([&](const char* name) { return (file_ = place_.create(name, O_CREAT | O_EXCL)).get(); });
+    if (file_ && file_.reopen(O_PATH) && claim(file_)) return;
+    // Between its creation and its lock, another save can take the file for abandoned.
+    do {
+      name_temporary([&](const char* name) { return (file_ = place_.create(name, O_CREAT | O_EXCL)).get(); });
+    } while (!claim(file_) || (!Place::id_of(place_.folder(), temporary_.c_str()) && errno == ENOENT));
   }
 
   ~AtomicFile() override {
-    if (!temporary_.empty()) place_.remove(temporary_.c_str());
+    if (!temporary_.empty() && birthplace_.is_here()) place_.remove(temporary_.c_str());
   }
 
   bool is_seekable() const override { return true; }
 
   std::span<std::byte> reserve(std::uint64_t size) override {
-    if (size < kLeastLarge) return {};
+    if (size < sizes().least_direct_write) return {};
     place_.if_supported(fmt::format("reserve {} bytes", size),
                         [&] { return system().fallocate(file_.get(), 0, size); });
     reserved_ = size;
@@ -113,9 +129,9 @@ class AtomicFile final : public Target {
   }
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    const bool large = bytes.size() >= kLeastLarge;
+    const bool large = bytes.size() >= sizes().least_direct_write;
     prepare(offset + bytes.size(), large);
-    const bool aligned = (reinterpret_cast<std::uintptr_t>(bytes.data()) - offset) % kPageBytes == 0;
+    const bool aligned = (reinterpret_cast<std::uintptr_t>(bytes.data()) - offset) % kAlignment == 0;
     while (!bytes.empty()) {
       const std::size_t wrote =
           large && aligned && direct_works_ ? write_direct(offset, bytes) : write_cached(offset, bytes);
@@ -129,29 +145,36 @@ class AtomicFile final : public Target {
       place_.fail("set its size");
     }
     place_.copy_permissions(file_);
-    if (temporary_.empty()) {
-      const std::string self = fmt::format("/proc/self/fd/{}", file_.get());
+    direct_ = Fd();
+    if (durable_) place_.sync(file_);
+    // The lock has to last until the rename, and so does a descriptor.
+    const Fd kept(::fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
+    if (!kept) place_.fail("duplicate its descriptor");
+    place_.close(file_);
+    const bool had_no_name = temporary_.empty();
+    if (had_no_name) {
+      const std::string self = fmt::format("/proc/self/fd/{}", kept.get());
       name_temporary([&](const char* name) { return system().linkat(self.c_str(), place_.folder(), name); });
     }
-    direct_ = Fd();
-    place_.sync_and_close(file_, durable_);
     if (uninterrupted(
             [&] { return system().renameat(place_.folder(), temporary_.c_str(), place_.name()); }) != 0) {
       const bool lacking = is_unsupported(errno) || errno == EXDEV || errno == EBUSY;
       place_.fail("rename the new file into place", lacking ? kNotAtomicAdvice : "");
     }
     temporary_.clear();
-    if (durable_) place_.sync_folder();
+    system().flock(kept.get(), LOCK_UN);  // which a forked child would otherwise keep
+    if (!durable_) return;
+    // It was synced with no links, and a file system with no journal keeps their count apart from the folder.
+    if (had_no_name) place_.sync(kept);
+    place_.sync_folder();
   }
 
  private:
-  static constexpr std::uint64_t kLeastLarge = 1 << 20;
   static constexpr std::uint64_t kReserveAhead = 64 << 20;
 
   template <class Create>
   void name_temporary(const Create& create) {
-    std::random_device random;
-    std::string name = fmt::format(".keg-{:08x}{:08x}.tmp", random(), random());
+    std::string name = temporary_name();
     if (uninterrupted([&] { return create(name.c_str()); }) < 0) place_.fail("create a file in its folder");
     temporary_ = std::move(name);
   }
@@ -175,14 +198,15 @@ class AtomicFile final : public Target {
     }
   }
 
-  // Whole pages go straight to the disk, and the parts of pages at the ends through the cache.
+  // Whole pages go straight to the disk, and the parts of pages at the ends through the cache. A page that
+  // had both kinds of write could be written back from the cache with the old bytes of the other.
   std::size_t write_direct(std::uint64_t offset, std::span<const std::byte> bytes) {
-    const std::size_t head = round_up(offset, kPageBytes) - offset;
-    if (bytes.size() < kPageBytes) return write_cached(offset, bytes);
+    const std::uint64_t page = sizes().page;
+    const std::size_t head = round_up(offset, page) - offset;
+    if (bytes.size() < page) return write_cached(offset, bytes);
     if (head != 0) return write_cached(offset, bytes.first(head));
-    const ssize_t wrote = uninterrupted([&] {
-      return system().pwrite(direct_.get(), bytes.data(), bytes.size() / kPageBytes * kPageBytes, offset);
-    });
+    const ssize_t wrote = uninterrupted(
+        [&] { return system().pwrite(direct_.get(), bytes.data(), bytes.size() / page * page, offset); });
     if (wrote > 0) return wrote;
     if (wrote < 0 && !is_unsupported(errno)) place_.fail("write");
     direct_works_ = false;
@@ -194,7 +218,7 @@ class AtomicFile final : public Target {
         uninterrupted([&] { return system().pwrite(file_.get(), bytes.data(), bytes.size(), offset); });
     if (wrote == 0) errno = EIO;
     if (wrote <= 0) place_.fail("write", is_unsupported(errno) || errno == ESPIPE ? kNotAtomicAdvice : "");
-    if (durable_ && bytes.size() >= kLeastLarge) {
+    if (durable_ && bytes.size() >= sizes().least_direct_write) {
       place_.if_supported("write", [&] { return system().write_behind(file_.get(), offset, wrote); });
     }
     return wrote;
@@ -204,6 +228,7 @@ class AtomicFile final : public Target {
   bool durable_;
   Fd file_;
   std::string temporary_;
+  Birthplace birthplace_;
 
   std::mutex mutex_;
   Fd direct_;
@@ -222,10 +247,14 @@ class FileInPlace final : public Target {
     place_.remove(place_.name());
     file_ = place_.create(place_.name(), O_CREAT | O_TRUNC);
     if (!file_) place_.fail("create it");
+    id_ = Place::id_of(file_.get());
   }
 
   ~FileInPlace() override {
-    if (!whole_) place_.remove(place_.name());
+    if (whole_ || !birthplace_.is_here()) return;
+    // A later save may have put its own file there.
+    const std::optional<FileId> there = Place::id_of(place_.folder(), place_.name());
+    if (!id_ || there == id_) place_.remove(place_.name());
   }
 
   void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
@@ -234,7 +263,8 @@ class FileInPlace final : public Target {
 
   void commit() override {
     place_.copy_permissions(file_);
-    place_.sync_and_close(file_, durable_);
+    if (durable_) place_.sync(file_);
+    place_.close(file_);
     whole_ = true;
     if (durable_) place_.sync_folder();
   }
@@ -243,6 +273,8 @@ class FileInPlace final : public Target {
   Place place_;
   bool durable_;
   Fd file_;
+  std::optional<FileId> id_;
+  Birthplace birthplace_;
   bool whole_ = false;
 };
 
@@ -266,11 +298,7 @@ class SpecialFile final : public Target {
 
 std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable) {
   check_path(path);
-  std::optional<struct stat> old(std::in_place);
-  if (uninterrupted([&] { return system().fstatat(AT_FDCWD, path.c_str(), &*old, 0); }) != 0) {
-    if (errno != ENOENT) fail_os(errno, path, "look it up");
-    old.reset();
-  }
+  const std::optional<struct stat> old = look_up(path);
   if (old && !S_ISREG(old->st_mode)) return std::make_unique<SpecialFile>(path);
   Place place(path, old);
   // This is how a link in /proc/self/fd shows a memfd, or a temporary file that was unlinked.

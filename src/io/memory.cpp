@@ -4,16 +4,26 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
+#include <cassert>
 #include <cstdlib>
+#include <mutex>
+#include <utility>
 
 #include "core/bytes.hpp"
+#include "core/sizes.hpp"
 #include "core/text.hpp"
+#include "io/fork.hpp"
+
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#endif
 
 namespace keg::io {
 namespace {
 
-constexpr std::uint64_t kHugePage = 2 << 20;
 constexpr std::uint64_t kLine = 64;
 
 [[noreturn]] void out_of_memory(std::uint64_t size) {
@@ -32,52 +42,129 @@ std::shared_ptr<std::byte> from_heap(std::uint64_t size, std::uint64_t alignment
   return {align(memory, alignment), [memory](std::byte*) { std::free(memory); }};
 }
 
+// Huge pages are several times cheaper to fault in.
 std::shared_ptr<std::byte> from_huge_pages(std::uint64_t size) {
-  const std::uint64_t mapped = size + kHugePage;
+  const std::uint64_t mapped = size + sizes().huge_page;
   void* memory = ::mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) out_of_memory(size);
-  std::byte* start = align(memory, kHugePage);
+  std::byte* start = align(memory, sizes().huge_page);
   prefer_huge_pages({start, size});
-  return {start, [memory, mapped](std::byte*) { ::munmap(memory, mapped); }};
+  return {start, [memory, mapped](std::byte*) {
+            ASAN_UNPOISON_MEMORY_REGION(memory, mapped);
+            ::munmap(memory, mapped);
+          }};
 }
 
-// One mapping that counts the users of each huge page.
+// One allocation, handed out in blocks of whole pages. No two blocks share a page, and nothing goes back to
+// the system but blocks that were released, so no live byte can be touched.
 class Arena {
  public:
   explicit Arena(std::uint64_t size)
-      : memory_(from_huge_pages(size)), size_(size), users_(divide_up(size, kHugePage)) {}
+      : memory_(size >= sizes().huge_page ? from_huge_pages(size) : from_heap(size, sizes().page)),
+        size_(size) {}
+  ~Arena() { ASAN_UNPOISON_MEMORY_REGION(memory_.get(), size_); }
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
 
-  static std::shared_ptr<std::byte> lend(const std::shared_ptr<Arena>& arena, std::uint64_t begin,
-                                         std::uint64_t end) {
-    const std::uint64_t first = begin / kHugePage;
-    const std::uint64_t last = divide_up(end, kHugePage);
-    for (std::uint64_t page = first; page < last; ++page) ++arena->users_[page];
-    return {arena->memory_.get() + begin, [arena, first, last](std::byte*) { arena->release(first, last); }};
+  static std::shared_ptr<std::byte> take(const std::shared_ptr<Arena>& arena, std::uint64_t size) {
+    const Pages block{arena->taken_, arena->taken_ + round_up(size, sizes().page)};
+    arena->taken_ = block.end;
+    assert(block.end <= arena->size_);
+    std::byte* data = arena->memory_.get() + block.begin;
+    ASAN_POISON_MEMORY_REGION(data + size, block.end - block.begin - size);
+    return {data, [arena, block](std::byte*) { arena->release(block); }};
   }
 
  private:
-  // Only the pages at the ends can have other users.
-  void release(std::uint64_t first, std::uint64_t last) {
-    if (first == last) return;
-    const bool one_page = last - first == 1;
-    if (--users_[first] != 0) ++first;
-    if (!one_page && --users_[last - 1] != 0) --last;
-    if (first >= last) return;
-    ::madvise(memory_.get() + first * kHugePage, std::min(last * kHugePage, size_) - first * kHugePage,
-              MADV_DONTNEED);
+  struct Pages {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+  };
+
+  // Trees are mostly dropped in order, and giving back part of a huge page is slow. So neighbouring blocks
+  // join in a run. Its whole huge pages go back at once, and its two ends when a block elsewhere starts a new
+  // run.
+  void release(Pages block) {
+    if (block.begin == block.end) return;
+    ASAN_POISON_MEMORY_REGION(memory_.get() + block.begin, block.end - block.begin);
+    const std::lock_guard lock(mutex_);
+    if (mutex_.was_abandoned()) run_ = {};
+    assert(block.end <= run_.begin || block.begin >= run_.end);
+    if (block.begin != run_.end && block.end != run_.begin) {
+      give_back(run_, huge_pages_in(run_));
+      run_ = {block.begin, block.begin};
+    }
+    const Pages gone = huge_pages_in(run_);
+    run_ = {std::min(run_.begin, block.begin), std::max(run_.end, block.end)};
+    give_back(huge_pages_in(run_), gone);
+  }
+
+  static Pages huge_pages_in(Pages pages) {
+    const std::uint64_t huge = sizes().huge_page;
+    const Pages inside{round_up(pages.begin, huge), pages.end / huge * huge};
+    return inside.begin < inside.end ? inside : Pages{};
+  }
+
+  // All of `pages` but `gone`, which is empty or lies within them.
+  void give_back(Pages pages, Pages gone) {
+    if (gone.begin == gone.end) gone = {pages.end, pages.end};
+    for (const auto [begin, end] : {Pages{pages.begin, gone.begin}, Pages{gone.end, pages.end}}) {
+      if (begin == end) continue;
+      assert(run_.begin <= begin && begin < end && end <= run_.end && (begin | end) % sizes().page == 0);
+      // The kernel would otherwise fill the holes again, to make huge pages around what is left.
+      if (size_ >= sizes().huge_page && !std::exchange(has_holes_, true)) {
+        ::madvise(memory_.get(), size_, MADV_NOHUGEPAGE);
+      }
+      ::madvise(memory_.get() + begin, end - begin, MADV_DONTNEED);
+    }
   }
 
   std::shared_ptr<std::byte> memory_;
   std::uint64_t size_;
-  std::vector<std::atomic<std::uint32_t>> users_;
+  std::uint64_t taken_ = 0;
+  Mutex mutex_;
+  Pages run_;
+  bool has_holes_ = false;
 };
+
+// Which block each tensor is in, and where. A block is one tensor, or a slab of small ones. The slabs come
+// first, so that the others lie in the order of their tree.
+struct Plan {
+  struct Place {
+    std::size_t block;
+    std::uint64_t offset;
+  };
+  std::vector<Place> places;
+  std::vector<std::uint64_t> blocks;  // their sizes
+  std::size_t slabs = 0;
+};
+
+Plan plan_blocks(std::span<const std::uint64_t> wanted) {
+  const auto shares = [](std::uint64_t size) {
+    // Pages of its own would waste more than 3 %.
+    return size <= sizes().small_tensor || (round_up(size, sizes().page) - size) * 32 > size;
+  };
+  const std::uint64_t slab = sizes().slab_pages * sizes().page;
+  Plan plan{std::vector<Plan::Place>(wanted.size()), {}};
+  for (const bool in_slabs : {true, false}) {
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i] >> 62 != 0) out_of_memory(wanted[i]);
+      if (shares(wanted[i]) != in_slabs) continue;
+      if (!in_slabs || plan.blocks.empty() || plan.blocks.back() >= slab) plan.blocks.push_back(0);
+      plan.places[i] = {plan.blocks.size() - 1, plan.blocks.back()};
+      plan.blocks.back() += round_up(wanted[i], kLine);
+    }
+    if (in_slabs) plan.slabs = plan.blocks.size();
+  }
+  return plan;
+}
 
 }  // namespace
 
 void prefer_huge_pages(std::span<std::byte> memory) {
-  if (memory.size() < kHugePage) return;
-  std::byte* start = align(memory.data(), kHugePage);
-  const std::size_t size = (memory.data() + memory.size() - start) / kHugePage * kHugePage;
+  if (memory.size() < sizes().huge_page) return;
+  std::byte* start = align(memory.data(), sizes().huge_page);
+  const std::size_t size = (memory.data() + memory.size() - start) / sizes().huge_page * sizes().huge_page;
   if (size > 0) ::madvise(start, size, MADV_HUGEPAGE);
 }
 
@@ -90,57 +177,43 @@ bool populate(std::span<const std::byte> mapped) {
 std::span<std::byte> Buffer::get(std::size_t size) {
   if (size > size_) {
     // Doubling while small spares a caller whose needs creep up.
-    const std::size_t wanted = size < kHugePage ? std::max(size, 2 * size_) : round_up(size, 16 * kPageBytes);
+    const std::size_t wanted =
+        size < sizes().huge_page ? std::max(size, 2 * size_) : round_up(size, 16 * kAlignment);
     data_.reset();
     size_ = 0;
-    data_ = wanted >= kHugePage ? from_huge_pages(wanted)
-                                : from_heap(wanted, wanted >= kPageBytes ? kPageBytes : kLine);
+    data_ = wanted >= sizes().huge_page ? from_huge_pages(wanted)
+                                        : from_heap(wanted, wanted >= kAlignment ? kAlignment : kLine);
     size_ = wanted;
   }
   return {data_.get(), size};
 }
 
-std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> sizes) {
-  // Small tensors lie together in front, so that keeping them all keeps few pages.
-  constexpr std::uint64_t kLargestSmall = 256 << 10;
-  std::uint64_t small_bytes = 0;
+std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> wanted) {
+  if (wanted.size() == 1 && wanted[0] < sizes().huge_page) return {from_heap(wanted[0], kLine)};
+  const Plan plan = plan_blocks(wanted);
   std::uint64_t total = 0;
-  for (const std::uint64_t size : sizes) {
-    total += round_up(size, kLine);
+  for (const std::uint64_t size : plan.blocks) {
+    total += round_up(size, sizes().page);
     if (total >> 62 != 0) out_of_memory(total);
-    if (size <= kLargestSmall) small_bytes += round_up(size, kLine);
   }
-
+  const auto arena =
+      plan.blocks.size() > 1 || total >= sizes().huge_page ? std::make_shared<Arena>(total) : nullptr;
   std::vector<std::shared_ptr<std::byte>> blocks;
-  blocks.reserve(sizes.size());
-  if (total < kHugePage) {
-    const std::shared_ptr<std::byte> memory = from_heap(total, kLine);
-    for (std::uint64_t at = 0; const std::uint64_t size : sizes) {
-      blocks.emplace_back(memory, memory.get() + at);
-      at += round_up(size, kLine);
-    }
-    return blocks;
+  blocks.reserve(plan.blocks.size());
+  for (const std::uint64_t size : plan.blocks) {
+    blocks.push_back(arena ? Arena::take(arena, size) : from_heap(size, kLine));
   }
 
-  const auto arena = std::make_shared<Arena>(total);
-  std::shared_ptr<std::byte> slab;
-  std::uint64_t slab_begin = 0;
-  std::uint64_t next_small = 0;
-  std::uint64_t next_large = small_bytes;
-  for (const std::uint64_t size : sizes) {
-    if (size > kLargestSmall) {
-      blocks.push_back(Arena::lend(arena, next_large, next_large + size));
-      next_large += round_up(size, kLine);
-      continue;
+  std::vector<std::shared_ptr<std::byte>> memory;
+  memory.reserve(wanted.size());
+  for (const auto [block, offset] : plan.places) {
+    if (block < plan.slabs) {
+      memory.emplace_back(blocks[block], blocks[block].get() + offset);
+    } else {
+      memory.push_back(std::move(blocks[block]));
     }
-    if (!slab || next_small - slab_begin >= kHugePage) {
-      slab_begin = next_small;
-      slab = Arena::lend(arena, slab_begin, std::min(slab_begin + kHugePage + kLargestSmall, small_bytes));
-    }
-    blocks.emplace_back(slab, slab.get() + (next_small - slab_begin));
-    next_small += round_up(size, kLine);
   }
-  return blocks;
+  return memory;
 }
 
 }  // namespace keg::io

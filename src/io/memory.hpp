@@ -8,10 +8,11 @@
 
 namespace keg::io {
 
-/// The unit of direct I/O, and of alignment in files.
-inline constexpr std::uint64_t kPageBytes = 4096;
+/// What direct I/O asks of addresses, offsets and sizes, and so how files align large tensors. The system's
+/// page may be larger.
+inline constexpr std::uint64_t kAlignment = 4096;
 
-/// Scratch memory that is not initialised. It starts on a page if it holds one.
+/// Scratch memory that is not initialised. If it has kAlignment bytes, it is aligned to that.
 class Buffer {
  public:
   /// Valid until a larger one is asked for. Throws kLimit if there is no memory.
@@ -22,10 +23,10 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-/// Memory for many tensors at once, each aligned to 64 bytes and not initialised. Together they fill huge
-/// pages, which are several times cheaper to fault in, yet each page goes back to the system when the tensors
-/// on it are gone. Throws kLimit if there is no memory.
-std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> sizes);
+/// Memory for many tensors at once, each aligned to 64 bytes and not initialised. Each tensor's goes back to
+/// the system when it is gone, except that small ones share slabs, and that up to two huge pages wait for
+/// their neighbours. Throws kLimit if there is no memory.
+std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> wanted);
 
 /// Faults in part of a file's mapping. False if that fails, where touching it might raise SIGBUS.
 bool populate(std::span<const std::byte> mapped);

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/bytes.hpp"
+#include "io/fork.hpp"
 #include "io/memory.hpp"
 
 namespace keg::io {
@@ -49,6 +50,7 @@ class SourceReader final : public Reader {
       return;
     }
     std::unique_lock lock(mutex_);
+    if (mutex_.was_abandoned()) std::construct_at(&tail_);
     if (const std::uint64_t tail_offset = size() - kEdgeBytes; offset >= tail_offset) {
       if (tail_.empty()) {
         std::vector<std::byte> tail(kEdgeBytes);
@@ -66,7 +68,7 @@ class SourceReader final : public Reader {
   bool is_thread_safe_;
   std::vector<std::byte> head_;
   mutable std::vector<std::byte> tail_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
 };
 
 class DeferredReader final : public Reader {
@@ -78,6 +80,7 @@ class DeferredReader final : public Reader {
   void fill(std::uint64_t offset, std::span<std::byte> out) const override {
     if (out.size() == size()) return make_(out);
     std::unique_lock lock(mutex_);
+    if (mutex_.was_abandoned()) std::construct_at(&made_);
     if (!made_) {
       auto made = std::make_shared<Buffer>();
       make_(made->get(size()));
@@ -92,7 +95,7 @@ class DeferredReader final : public Reader {
   }
 
   std::function<void(std::span<std::byte>)> make_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::shared_ptr<Buffer> made_;
   mutable std::uint64_t unread_ = 0;
 };
@@ -106,9 +109,11 @@ void Reader::expect(std::uint64_t offset, std::uint64_t size, std::string_view w
        what, std::max({offset + size, offset, size}), size_);
 }
 
-void Reader::read(std::uint64_t offset, std::span<std::byte> out) const {
+void Reader::read(std::uint64_t offset, std::span<std::byte> out) const { read(offset, out, true); }
+
+void Reader::read(std::uint64_t offset, std::span<std::byte> out, bool verify) const {
   expect(offset, out.size());
-  if (!out.empty()) fill(offset, out);
+  if (!out.empty()) verify ? fill(offset, out) : fill_unchecked(offset, out);
 }
 
 std::vector<std::byte> Reader::read(std::uint64_t offset, std::uint64_t size) const {

@@ -45,8 +45,10 @@ class Reader {
 
   /// Throws kTruncated, with the expected and the actual size, unless the range lies in the input.
   void expect(std::uint64_t offset, std::uint64_t size, std::string_view what = "the data") const;
-  /// Both check the range first.
+  /// Each checks the range first.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Without `verify`, a reader that checks its bytes by itself may leave that out.
+  void read(std::uint64_t offset, std::span<std::byte> out, bool verify) const;
   [[nodiscard]] std::vector<std::byte> read(std::uint64_t offset, std::uint64_t size) const;
 
   /// Throws an Error whose message starts with the name.
@@ -61,6 +63,8 @@ class Reader {
   [[nodiscard]] virtual Mapping map(std::uint64_t /*offset*/, std::uint64_t /*size*/) const { return {}; }
   /// Set if `name()` is the path of a file.
   [[nodiscard]] virtual std::optional<FileId> file_id() const { return {}; }
+  /// For such a file, a digest of its inode, size and modification time when it was opened. Otherwise 0.
+  [[nodiscard]] virtual std::uint64_t stamp() const { return 0; }
   [[nodiscard]] virtual Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {
     return Access::kPieces;
   }
@@ -73,11 +77,18 @@ class Reader {
  private:
   /// The range is not empty, and lies in the input.
   virtual void fill(std::uint64_t offset, std::span<std::byte> out) const = 0;
+  virtual void fill_unchecked(std::uint64_t offset, std::span<std::byte> out) const { fill(offset, out); }
   [[noreturn]] void fail_with(Code code, fmt::string_view format, fmt::format_args args) const;
 
   std::string name_;
   std::uint64_t size_;
 };
+
+/// A digest of a digest and one more number.
+constexpr std::uint64_t stamp_with(std::uint64_t stamp, std::uint64_t number) {
+  stamp = (stamp ^ number) * 0xd6e8feb86659fd93 + 1;
+  return stamp ^ stamp >> 32;
+}
 
 using ReaderPtr = std::shared_ptr<const Reader>;
 

@@ -1,20 +1,22 @@
 #include "io/shared_memory.hpp"
 
 #include <fcntl.h>
-#include <linux/futex.h>
+#include <pthread.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <mutex>
+#include <unordered_set>
+#include <utility>
 
 #include "core/text.hpp"
 
 namespace keg::io {
 namespace {
 
-// A process may have 65,530 mappings by default, and malloc fails when they are used up.
+// A process may have 65,530 mappings by default, and malloc fails when they are used up. A segment takes two.
 constexpr int kMostSegments = 16384;
 std::atomic<int> live_segments{0};
 
@@ -37,7 +39,7 @@ SharedMemory::SharedMemory(std::uint64_t size, Fd& fd, std::string_view name) {
   map(fd, size, name);
 }
 
-SharedMemory::SharedMemory(const Fd& fd, std::string_view name) {
+SharedMemory::SharedMemory(const Fd& fd, std::string_view name) : SharedMemory() {
   const int seals = ::fcntl(fd.get(), F_GET_SEALS);
   struct stat status{};
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 ||
@@ -47,6 +49,9 @@ SharedMemory::SharedMemory(const Fd& fd, std::string_view name) {
          printable(name));
   }
   map(fd, status.st_size, name);
+  void* view = system().mmap(fd.get(), 0, bytes_.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE);
+  if (view == MAP_FAILED) fail_os(errno, name, fmt::format("map {} bytes of shared memory", bytes_.size()));
+  private_view_ = view;
 }
 
 void SharedMemory::map(const Fd& fd, std::uint64_t size, std::string_view name) {
@@ -57,19 +62,58 @@ void SharedMemory::map(const Fd& fd, std::uint64_t size, std::string_view name) 
 }
 
 SharedMemory::~SharedMemory() {
+  if (bytes_.empty()) return;
   ::munmap(bytes_.data(), bytes_.size());
+  if (private_view_ != nullptr) ::munmap(private_view_, bytes_.size());
   --live_segments;
 }
 
 bool SharedMemory::are_scarce() { return live_segments > kMostSegments; }
 
-void wait_while(const std::uint32_t& word, std::uint32_t value, std::chrono::milliseconds most) {
-  const timespec time{most.count() / 1000, most.count() % 1000 * 1'000'000};
-  ::syscall(SYS_futex, &word, FUTEX_WAIT, value, &time);
+struct Held::Registry {
+  // The private view shows the same pages until they are written, and takes the shared one's place in one
+  // step.
+  void before_fork() {
+    mutex.lock();
+    for (SharedMemory* memory : held) {
+      const std::span<std::byte> bytes = memory->bytes_;
+      if (memory->private_view_ == nullptr) continue;
+      if (::mremap(memory->private_view_, bytes.size(), bytes.size(), MREMAP_MAYMOVE | MREMAP_FIXED,
+                   bytes.data()) != MAP_FAILED) {
+        memory->private_view_ = nullptr;
+      }
+    }
+    held.clear();
+  }
+
+  std::mutex mutex;
+  std::unordered_set<SharedMemory*> held;
+};
+
+Held::Registry& Held::registry() {
+  // Never destroyed, since tensors may outlive static objects.
+  static Registry* const instance = [] {
+    auto* made = new Registry;
+    const auto after_fork = [] { registry().mutex.unlock(); };
+    ::pthread_atfork([] { registry().before_fork(); }, after_fork, after_fork);
+    return made;
+  }();
+  return *instance;
 }
 
-void wake(const std::uint32_t& word) { ::syscall(SYS_futex, &word, FUTEX_WAKE, 1); }
+Held::Held(std::shared_ptr<SharedMemory> memory) : memory_(std::move(memory)) {
+  const std::lock_guard lock(registry().mutex);
+  registry().held.insert(memory_.get());
+}
 
-int process_id() { return ::getpid(); }
+Held::~Held() {
+  if (!is_released_) static_cast<void>(release());
+}
+
+bool Held::release() {
+  const std::lock_guard lock(registry().mutex);
+  is_released_ = true;
+  return registry().held.erase(memory_.get()) != 0;
+}
 
 }  // namespace keg::io

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -28,16 +28,36 @@ class SharedMemory {
   static bool are_scarce();
 
  private:
+  SharedMemory() = default;
   void map(const Fd& fd, std::uint64_t size, std::string_view name);
 
+  friend class Held;
+
   std::span<std::byte> bytes_;
+  // Another process's memory is mapped a second time, privately, while its descriptor is at hand.
+  void* private_view_ = nullptr;
 };
 
-/// Sleeps while a word in shared memory is `value`, until `wake` is called for it or the time is over.
-void wait_while(const std::uint32_t& word, std::uint32_t value, std::chrono::milliseconds most);
-void wake(const std::uint32_t& word);
+/// Marks another process's memory as holding values that this process owns. If it forks meanwhile, that
+/// memory becomes copy-on-write in both for good: neither sees what the other writes, and nor does the first
+/// process.
+class Held {
+ public:
+  explicit Held(std::shared_ptr<SharedMemory> memory);
+  ~Held();
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
 
-/// Differs in a forked child.
-int process_id();
+  /// Ends the hold. Returns false if there was a fork, so that a child may still read the memory.
+  [[nodiscard]] bool release();
+  [[nodiscard]] const SharedMemory& memory() const { return *memory_; }
+
+ private:
+  struct Registry;
+  static Registry& registry();
+
+  std::shared_ptr<SharedMemory> memory_;
+  bool is_released_ = false;
+};
 
 }  // namespace keg::io

@@ -192,7 +192,7 @@ void Socket::expect_peer() const {
 
 void Socket::shutdown() const { ::shutdown(fd(), SHUT_RDWR); }
 
-ListeningSocket::ListeningSocket(const std::string& address) : creator_(::getpid()) {
+ListeningSocket::ListeningSocket(const std::string& address) {
   Address wanted = resolve(address)[0];
   const bool is_unix = wanted.family() == AF_UNIX;
   fd_ = Fd(::socket(wanted.family(), kNewSocket, 0));
@@ -207,18 +207,23 @@ ListeningSocket::ListeningSocket(const std::string& address) : creator_(::getpid
   path_ = bound.path();
 }
 
-ListeningSocket::~ListeningSocket() {
+ListeningSocket::~ListeningSocket() { close(); }
+
+void ListeningSocket::close() {
   // A forked child leaves the file to its parent.
-  if (is_local() && ::getpid() == creator_) system().unlinkat(AT_FDCWD, path_.c_str());
+  if (!is_closed_.exchange(true) && is_local() && birthplace_.is_here())
+    system().unlinkat(AT_FDCWD, path_.c_str());
 }
 
 Socket ListeningSocket::accept(const Deadline& deadline) const {
-  while (true) {
+  while (!is_closed_) {
     Fd fd(::accept4(fd_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (fd) return Socket(std::move(fd));
     if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) fail_os(errno, address_, "accept");
-    wait_for(fd_.get(), POLLIN, deadline, address_, "accept a connection");
+    pollfd wanted{fd_.get(), POLLIN, 0};
+    ::poll(&wanted, 1, static_cast<int>(deadline.check(address_, "accept a connection").count()));
   }
+  fail(Code::kInvalidArgument, "{}: the listener is closed", printable(address_));
 }
 
 }  // namespace keg::io

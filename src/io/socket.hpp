@@ -1,13 +1,13 @@
 #pragma once
 
-#include <sys/types.h>
-
+#include <atomic>
 #include <cstddef>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "io/deadline.hpp"
+#include "io/fork.hpp"
 #include "io/system.hpp"
 
 // Stream sockets. channel.hpp gives the form of an address.
@@ -57,12 +57,15 @@ class ListeningSocket {
   [[nodiscard]] const std::string& address() const { return address_; }
   [[nodiscard]] bool is_local() const { return !path_.empty(); }
   [[nodiscard]] Socket accept(const Deadline& deadline) const;
+  /// Removes the file, and makes `accept` fail. Other processes that share the socket can go on.
+  void close();
 
  private:
   Fd fd_;
   std::string address_;
   std::string path_;
-  pid_t creator_;
+  Birthplace birthplace_;
+  std::atomic<bool> is_closed_{false};
 };
 
 }  // namespace keg::io

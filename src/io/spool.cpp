@@ -8,6 +8,7 @@
 #include <cstring>
 #include <istream>
 
+#include "core/sizes.hpp"
 #include "io/descriptor.hpp"
 #include "io/file.hpp"
 
@@ -54,7 +55,7 @@ class CopyingSpool final : public Spool {
       piece_.resize(std::min(size - taken_, kPieceBytes));
       const auto got = std::span(piece_).first(read_some_(piece_));
       if (got.empty()) return false;
-      if (!file_ && memory_.size() + got.size() > kMostInMemory) spill();
+      if (!file_ && memory_.size() + got.size() > sizes().spool) spill();
       if (file_) {
         write_all(file_.get(), got, file_name_);
       } else {
@@ -78,7 +79,6 @@ class CopyingSpool final : public Spool {
 
  private:
   static constexpr std::uint64_t kPieceBytes = 256 << 10;
-  static constexpr std::uint64_t kMostInMemory = 16 << 20;
 
   void spill() {
     const char* chosen = std::getenv("TMPDIR");

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -44,6 +45,7 @@ int System::write_behind(int fd, off_t offset, off_t size) {
   return ::sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE);
 }
 int System::fsync(int fd) { return ::fsync(fd); }
+int System::flock(int fd, int operation) { return ::flock(fd, operation); }
 int System::linkat(const char* from, int folder, const char* to) {
   return ::linkat(AT_FDCWD, from, folder, to, AT_SYMLINK_FOLLOW);
 }
@@ -62,6 +64,10 @@ void set_system(System* replacement) { replacement_system = replacement; }
 
 bool is_unsupported(int error) {
   return error == ENOSYS || error == EOPNOTSUPP || error == EINVAL || error == EPERM;
+}
+
+bool try_sync(int fd) {
+  return uninterrupted([&] { return system().fsync(fd); }) == 0 || (is_unsupported(errno) && errno != EPERM);
 }
 
 void fail_os(int error, std::string_view name, std::string_view action, std::string_view advice) {

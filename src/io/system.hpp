@@ -31,6 +31,7 @@ class System {
   /// sync_file_range, to start writing without waiting.
   virtual int write_behind(int fd, off_t offset, off_t size);
   virtual int fsync(int fd);
+  virtual int flock(int fd, int operation);
   /// Follows `from` if it is a symbolic link.
   virtual int linkat(const char* from, int folder, const char* to);
   virtual int renameat(int folder, const char* from, const char* to);
@@ -51,6 +52,9 @@ auto uninterrupted(const Call& call) {
 
 /// Whether the error means that a file system lacks a call, and not that the call went wrong.
 bool is_unsupported(int error);
+
+/// fsync, where a file system that has no such call counts as having done it. A refusal does not.
+[[nodiscard]] bool try_sync(int fd);
 
 /// Throws kIo, or kNotFound for a missing file: "NAME: cannot ACTION: No space left on device ADVICE".
 [[noreturn]] void fail_os(int error, std::string_view name, std::string_view action,

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/bytes.hpp"
+#include "io/fork.hpp"
 #include "io/memory.hpp"
 #include "io/socket.hpp"
 #include "net/decode.hpp"
@@ -82,10 +83,15 @@ struct Channel::Impl {
    public:
     explicit Direction(std::string_view action) : action_(action) {}
 
-    [[nodiscard]] std::unique_lock<std::timed_mutex> enter(const std::string& name,
-                                                           const io::Deadline& deadline) {
-      std::unique_lock lock(mutex_, std::try_to_lock);
+    [[nodiscard]] std::unique_lock<io::Mutex> enter(const std::string& name, const io::Deadline& deadline) {
+      std::unique_lock lock(mutex_, std::chrono::milliseconds(0));
       while (!lock && !lock.try_lock_for(deadline.check(name, action_))) {
+      }
+      is_parents_ = mutex_.was_abandoned() || is_parents_;
+      if (is_parents_) {
+        fail(Code::kInvalidArgument,
+             "{}: cannot {}: a thread of the parent was doing so when this process was forked",
+             printable(name), action_);
       }
       if (!in_step) {
         fail(Code::kIo, "{}: cannot {}: an earlier call failed in mid-message. Connect again",
@@ -98,7 +104,8 @@ struct Channel::Impl {
 
    private:
     std::string_view action_;
-    std::timed_mutex mutex_;
+    io::Mutex mutex_;
+    bool is_parents_ = false;
   };
 
   Impl(io::Socket connected, ChannelOptions chosen)
@@ -242,7 +249,9 @@ Listener::Listener(Listener&& other) noexcept = default;
 Listener& Listener::operator=(Listener&& other) noexcept = default;
 Listener::~Listener() = default;
 
-const std::string& Listener::address() const { return impl_->socket.address(); }
+std::string Listener::address() const { return impl_->socket.address(); }
+
+void Listener::close() { impl_->socket.close(); }
 
 Channel Listener::accept() {
   const ChannelOptions& options = impl_->options;

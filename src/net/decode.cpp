@@ -79,18 +79,20 @@ void Decoding::adopt_destinations() {
   std::unordered_map<const engine::Blob*, const Tensor*> filled;
   for (const engine::Copy& copy : copies_) filled.emplace(&blob_of(copy.from), &copy.to);
   for (Tensor* tensor : tensors_) {
+    if (!tensor->is_lazy()) continue;
     if (const auto found = filled.find(&blob_of(*tensor)); found != filled.end()) {
       *tensor = with_attributes_of(*tensor, *found->second);
     }
   }
 }
 
-void Decoding::take_views() {
+void Decoding::take_views(std::span<Tensor* const> tensors) {
+  const std::vector<std::size_t> firsts = first_tied(tensors);
   std::vector<Tensor> large;
-  for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    Tensor& tensor = *tensors_[i];
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    Tensor& tensor = *tensors[i];
     if (!tensor.is_lazy() || tensor.byte_size() == 0) continue;
-    if (const Tensor& first = *tensors_[first_tied_[i]]; first_tied_[i] != i) {
+    if (const Tensor& first = *tensors[firsts[i]]; firsts[i] != i) {
       if (!first.is_lazy()) tensor = with_attributes_of(tensor, first);
       continue;
     }
@@ -113,18 +115,21 @@ void Decoding::take_views() {
 }
 
 Value Decoding::finish(bool may_view) && {
+  // The tensors that have no destination come first, since their base may be among the destinations.
+  std::vector<Tensor*> others = tensors_;
   if (!copies_.empty()) {
-    engine::Control control(options_);
-    engine::copy(copies_, options_.verify, control);
-    adopt_destinations();
+    std::unordered_set<const engine::Blob*> filled;
+    for (const engine::Copy& copy : copies_) filled.insert(&blob_of(copy.from));
+    std::erase_if(others, [&](const Tensor* tensor) { return filled.contains(&blob_of(*tensor)); });
   }
-  if (may_view && !chooses_memory(options_)) take_views();
-  std::erase_if(tensors_, [](const Tensor* tensor) { return !tensor->is_lazy(); });
-  if (tensors_.empty() && !chooses_memory(options_)) return std::move(tree_);
+  if (may_view && !chooses_memory(options_)) take_views(others);
+  std::erase_if(others, [](const Tensor* tensor) { return !tensor->is_lazy(); });
+  if (others.empty() && copies_.empty() && !chooses_memory(options_)) return std::move(tree_);
   engine::Control control(options_);
-  engine::place(tensors_, options_, control);
-  engine::load(tensors_, options_.verify, false, control);
-  return std::move(tree_);
+  engine::place(others, options_, control);
+  engine::load(others, options_.verify, false, control);
+  if (!copies_.empty()) engine::copy(copies_, options_.verify, control);
+  return std::move(*this).finish_placed();
 }
 
 void Decoding::give_memory(std::span<Tensor* const> tensors) {
@@ -139,6 +144,7 @@ void Decoding::give_memory(std::span<Tensor* const> tensors) {
 }
 
 std::optional<std::vector<engine::Copy>> Decoding::place() {
+  if (engine::destinations_overlap(copies_)) return {};
   std::unordered_set<const engine::Blob*> taken;
   for (const engine::Copy& copy : copies_) {
     if (!taken.insert(&blob_of(copy.from)).second) return {};

@@ -32,7 +32,7 @@ class Decoding {
   void expect(const Value& like) const;
   void give_memory(std::span<Tensor* const> tensors);
   void adopt_destinations();
-  void take_views();
+  void take_views(std::span<Tensor* const> tensors);
 
   io::ReaderPtr reader_;
   const ReadOptions& options_;

@@ -1,9 +1,11 @@
 #include "net/inbound.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <cstring>
 
+#include "core/sizes.hpp"
 #include "core/tensor.hpp"
 #include "device/ring.hpp"
 #include "io/memory.hpp"
@@ -14,9 +16,6 @@ namespace keg::net {
 namespace {
 
 namespace native = formats::native;
-
-// A message up to this size is read whole, and its tensors are views of that memory.
-constexpr std::uint64_t kLargestReadWhole = 64 << 10;
 
 // Memory that is not touched before the bytes come, so that a false size costs nothing.
 io::Mapping new_memory(std::uint64_t size) {
@@ -67,6 +66,7 @@ void Inbound::expect(std::uint64_t size) {
 }
 
 std::size_t Inbound::read_some(std::span<std::byte> out) {
+  assert(!out.empty());
   failed_ = true;
   const std::size_t got = fetch(out);
   if (got == 0 && position_ == 0) {
@@ -119,7 +119,7 @@ Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& option
   check_size(name, size, options);
   inbound.expect(size);
 
-  const std::uint64_t first_size = size <= kLargestReadWhole ? size : front.size();
+  const std::uint64_t first_size = size <= sizes().whole_message ? size : front.size();
   io::Mapping first = new_memory(first_size);
   std::memcpy(first.data, front.data(), front.size());
   inbound.read({first.data + front.size(), first_size - front.size()});

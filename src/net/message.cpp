@@ -1,10 +1,12 @@
 #include "tensorkeg/message.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 #include <mutex>
 #include <unordered_map>
 
+#include "core/bytes.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
 #include "engine/read.hpp"
@@ -17,7 +19,7 @@
 namespace keg {
 namespace {
 
-constexpr std::byte kZeros[io::kPageBytes] = {};
+constexpr std::byte kZeros[io::kAlignment] = {};
 
 // What a message's buffers point at.
 struct Contents {
@@ -43,6 +45,7 @@ class ChunkTarget final : public io::Target {
 
   bool is_seekable() const override { return true; }
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
+    assert(fits(offset, bytes.size(), memory_.size()));
     std::ranges::copy(bytes, memory_.subspan(offset, bytes.size()).begin());
     const std::lock_guard lock(mutex_);
     end_ = std::max(end_, offset + bytes.size());

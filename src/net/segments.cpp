@@ -6,6 +6,7 @@
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
+#include "io/fork.hpp"
 #include "io/memory.hpp"
 #include "net/buffers.hpp"
 
@@ -28,7 +29,7 @@ struct Notice {
 
 // A segment's first page holds its state, and the message follows.
 enum State : std::uint32_t { kFree, kSent, kHeld };
-constexpr std::uint64_t kMessageAt = io::kPageBytes;
+constexpr std::uint64_t kMessageAt = io::kAlignment;
 
 std::uint32_t& state_word(const io::SharedMemory& memory) {
   return *reinterpret_cast<std::uint32_t*>(memory.bytes().data());
@@ -38,7 +39,7 @@ void set_state(const io::SharedMemory& memory, State state) { std::atomic_ref(st
 
 // Sizes are rounded to a sixteenth, so that messages that differ a little can share a segment.
 std::uint64_t segment_size(std::uint64_t message) {
-  return kMessageAt + round_up(message, std::max(io::kPageBytes, std::bit_floor(message) / 16));
+  return kMessageAt + round_up(message, std::max(io::kAlignment, std::bit_floor(message) / 16));
 }
 
 // A small message that is held would otherwise keep a large segment from being used.
@@ -46,23 +47,25 @@ bool suits(const io::SharedMemory& memory, std::uint64_t size) {
   return memory.bytes().size() >= kMessageAt + size && memory.bytes().size() / 4 <= size;
 }
 
-// Holds a segment for the tensors that are views of it.
+// Holds a segment for the tensors that are views of it. One that is held across a fork is never free again.
 class Lease {
  public:
-  explicit Lease(std::shared_ptr<io::SharedMemory> memory) : memory_(std::move(memory)) {
-    set_state(*memory_, kHeld);
-    io::wake(state_word(*memory_));
-  }
+  explicit Lease(std::shared_ptr<io::SharedMemory> memory) : held_(announced(std::move(memory))) {}
   ~Lease() {
-    // A forked child's copies of the tensors say nothing about its parent's.
-    if (io::process_id() == process_) set_state(*memory_, kFree);
+    if (held_.release()) set_state(held_.memory(), kFree);
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
 
  private:
-  std::shared_ptr<io::SharedMemory> memory_;
-  int process_ = io::process_id();
+  // This comes first, since the sender sees nothing that is written after a fork.
+  static std::shared_ptr<io::SharedMemory> announced(std::shared_ptr<io::SharedMemory> memory) {
+    set_state(*memory, kHeld);
+    io::wake(state_word(*memory));
+    return memory;
+  }
+
+  io::Held held_;
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ void expect_byte_size(DType dtype, const Shape& shape, std::uint64_t byte_size) 
   const auto expected = dense_size(dtype, shape);
   if (!expected) {
     if (shape.size() > kMaxRank)
-      fail(Code::kCorrupt, "expected a rank of at most {}, found {}", kMaxRank, shape.size());
+      fail(Code::kLimit, "expected a rank of at most {}, found {}", kMaxRank, shape.size());
     fail(Code::kCorrupt, "no {} tensor can have shape {}", dtype.name(), to_string(shape));
   }
   if (*expected != byte_size) {

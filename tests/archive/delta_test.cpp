@@ -24,7 +24,7 @@ class Delta : public testing::Test {
 
 TEST_F(Delta, StoresLittleAndRebuildsExactly) {
   EXPECT_LT(delta_.size(), 40000);
-  EXPECT_LT(saved(base_, {.base = base_}).size(), 1500);
+  EXPECT_LT(saved(copy_of(base_), {.base = base_}).size(), 1500);
   const Archive file = open(delta_, {.base = base_});
   EXPECT_EQ(read(file.tree()), next_);
   EXPECT_EQ(file.read("embed", {{900, 3, -7}, {5}}), next_["embed"].as_tensor().slice({{900, 3, -7}, {5}}));
@@ -44,7 +44,7 @@ TEST_F(Delta, TakesAddedRemovedReshapedGrownAndRetypedTensors) {
                          {"bias", random_tensor(DType::kF64, {7})},
                          {"new", random_tensor(DType::kU8, {100})},
                          {"step", 2}};
-  const Bytes delta = saved(next, {.base = small_base});
+  const Bytes delta = saved(copy_of(next), {.base = small_base});
   EXPECT_LT(delta.size(), 700000);
   EXPECT_EQ(load(delta, {.base = small_base}), next);
 }
@@ -103,7 +103,8 @@ TEST_F(Delta, ABaseInMemoryIsKnownByItsContents) {
   EXPECT_TRUE(read_file(path) == before);
 
   // None of these is the only copy of the base: a file of other values, an earlier delta, a copy of a file.
-  save(path, base_, {.base = next_});
+  save(path, next_);
+  save(path, next_, {.base = base_});
   save(path, next_, {.base = base_});
   save(folder_ / "copy", base_);
   save(path, base_);

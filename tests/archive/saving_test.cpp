@@ -115,7 +115,7 @@ TEST_F(Saving, ProgressRisesToTheTotalOnTheCallingThread) {
   }
 }
 
-TEST_F(Saving, SyncsTheFileThenRenamesThenSyncsTheFolder) {
+TEST_F(Saving, SyncsTheFileThenRenamesThenSyncsItsLinkAndTheFolder) {
   Names order;
   const Faults faults([&](const Call& call) {
     if (call.name == "fsync" || call.name == "renameat" || call.name == "pwrite")
@@ -124,7 +124,7 @@ TEST_F(Saving, SyncsTheFileThenRenamesThenSyncsTheFolder) {
   });
   save(path_, 1);
   save(path_, 2, {.durable = false});
-  EXPECT_EQ(order, (Names{"pwrite", "fsync", "renameat", "fsync", "pwrite", "renameat"}));
+  EXPECT_EQ(order, (Names{"pwrite", "fsync", "renameat", "fsync", "fsync", "pwrite", "renameat"}));
 }
 
 TEST_F(Saving, MappedTensorsCanBeSavedOverTheirOwnFile) {

@@ -28,7 +28,7 @@ TEST(DType, EveryNameLeadsBack) {
 TEST(Tensor, RefusesImpossibleShapes) {
   EXPECT_FAILS(Tensor::empty(DType::kF32, {-1}), Code::kInvalidArgument, "[-1]");
   EXPECT_FAILS(Tensor::empty(DType::kF32, {1LL << 40, 1LL << 40}), Code::kInvalidArgument);
-  EXPECT_FAILS(Tensor::empty(DType::kF32, Shape(65, 1)), Code::kInvalidArgument);
+  EXPECT_FAILS(Tensor::empty(DType::kF32, Shape(65, 1)), Code::kLimit, "64 dimensions");
   EXPECT_FAILS(Tensor::empty(DType::kQ4_0, {3, 33}), Code::kInvalidArgument, "q4_0");
   float values[5] = {};
   EXPECT_FAILS(Tensor::borrow(std::span(values), {2, 3}), Code::kInvalidArgument, "24", "20");

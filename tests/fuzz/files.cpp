@@ -263,9 +263,9 @@ bool channel(Data bytes) {
   const std::size_t split = std::min<std::size_t>(load_number<std::uint16_t>(bytes.data()), bytes.size() - 2);
   const Data traffic = bytes.subspan(2 + split);
   io::Fd passed;
-  const io::SharedMemory segment(2 * io::kPageBytes + split, passed, "<segment>");
+  const io::SharedMemory segment(2 * io::kAlignment + split, passed, "<segment>");
   segment.bytes()[0] = std::byte{1};  // the state "sent"
-  std::ranges::copy(bytes.subspan(2, split), segment.bytes().begin() + io::kPageBytes);
+  std::ranges::copy(bytes.subspan(2, split), segment.bytes().begin() + io::kAlignment);
 
   const auto received = [&](const std::function<void(Channel&)>& receive) {
     const auto [near, far] = io::Socket::pair();

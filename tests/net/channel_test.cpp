@@ -44,11 +44,12 @@ int os_error_of(const std::function<void()>& call) {
   return 0;
 }
 
+// Those that are shared: a receiver also has a private one of each segment.
 std::size_t shared_mappings() {
   std::ifstream maps("/proc/self/maps");
   std::size_t count = 0;
   for (std::string line; std::getline(maps, line);)
-    count += line.find("memfd:tensorkeg") != std::string::npos;
+    count += line.find("memfd:tensorkeg") != std::string::npos && line.find(" rw-s ") != std::string::npos;
   return count;
 }
 

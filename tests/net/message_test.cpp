@@ -123,7 +123,7 @@ TEST(Message, IsCompressedOrADeltaAsAFileIs) {
     EXPECT_FAILS(decode_message(bytes, {}, {.limits = {.max_inflated_bytes = 100}}), Code::kLimit,
                  "max_inflated_bytes");
   }
-  Value next = base;
+  Value next = load(joined(Message(base)));
   next["b"] = random_tensor(DType::kBF16, {33}, 2);
   const Message delta(next, {.base = base});
   EXPECT_LT(delta.size(), 4096U);

@@ -306,6 +306,7 @@ def test_without_a_gpu_the_device_is_refused(path):
     assert lines[2].startswith(f"{path}: torch has no device 'gpu zero'")
 
 
+@pytest.mark.not_under_asan
 def test_the_gpu_tests_pass_on_the_mock(mock_environment):
     chosen = "not on_the_mock and not without_a_gpu"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
@@ -314,6 +315,7 @@ def test_the_gpu_tests_pass_on_the_mock(mock_environment):
     assert "skipped" not in done.stdout
 
 
+@pytest.mark.not_under_asan
 def test_the_benchmark_runs_on_the_mock(mock_environment, root, tmp_path):
     command = [sys.executable, root / "bench" / "gpu.py", "--gib=0.01", "--runs=1", f"--folder={tmp_path}"]
     command += ["--rows", "safetensors", "tensorkeg, compressed", "--columns", "save", "load", "cold"]

@@ -79,6 +79,7 @@ def test_a_bad_shard_is_refused_and_the_step_before_is_the_latest(keg, tmp_path,
     assert tensorkeg.latest_checkpoint(tmp_path / "missing") is None
 
 
+@pytest.mark.not_under_asan
 def test_merging_takes_bounded_memory(tmp_path):
     printed = run_python(
         """
@@ -187,3 +188,77 @@ def test_torchs_own_checkpoint_is_named_and_not_passed_over(tmp_path):
 
 def test_a_job_is_saved_on_three_ranks_and_resumed_on_two(root):
     assert "same weights" in run(sys.executable, root / "examples" / "resume.py").stdout
+
+
+@pytest.mark.parametrize("method", ["resolve_data", "lookup_object"])
+def test_a_planner_that_gives_one_buffer_for_every_item(tmp_path, method):
+    buffer = torch.empty(5)
+
+    class Reusing(dcp.DefaultSavePlanner):
+        pass
+
+    setattr(Reusing, method, lambda *args: buffer.copy_(getattr(dcp.DefaultSavePlanner, method)(*args)))
+    state = {f"t{i}": torch.full((5,), float(i)) for i in range(4)}
+    dcp.save(state, storage_writer=StorageWriter(tmp_path), planner=Reusing())
+    assert_same(tensorkeg.load(tmp_path), state)
+
+
+def test_planners_are_told_about_the_storage(tmp_path):
+    seen = []
+
+    class Watching(dcp.DefaultSavePlanner):
+        def set_up_planner(self, state_dict, storage_meta=None, is_coordinator=False):
+            seen.append(storage_meta)
+            super().set_up_planner(state_dict, storage_meta, is_coordinator)
+
+    writer = StorageWriter(tmp_path)
+    for _ in range(2):
+        dcp.save({"w": torch.ones(2)}, checkpoint_id=tmp_path, storage_writer=writer, planner=Watching())
+    assert [meta.checkpoint_id for meta in seen] == [str(tmp_path)] * 2
+    assert len({seen[0].save_id, seen[1].save_id, None}) == 3
+    assert StorageReader(tmp_path).read_metadata().storage_meta.load_id
+
+
+def torchao_state(seed):
+    from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+    from torchao.optim.subclass_4bit import OptimState4bit
+    from torchao.optim.subclass_8bit import OptimState8bit
+    from torchao.optim.subclass_fp8 import OptimStateFp8
+
+    torch.manual_seed(seed)
+    config = Float8LinearConfig(enable_fsdp_float8_all_gather=True, emulate=True)
+    model = convert_to_float8_training(torch.nn.Sequential(torch.nn.Linear(64, 32)), config=config)
+    kinds = (OptimState8bit, OptimState4bit, OptimStateFp8)
+    moments = {kind.__name__: kind.zeros((32, 64)).copy_(torch.randn(32, 64)) for kind in kinds}
+    return {**model.state_dict(), **moments}
+
+
+def insides(state):
+    def parts(tensor):
+        names = tensor.__tensor_flatten__()[0] if type(tensor) is not torch.Tensor else []
+        return [getattr(tensor, name).detach() for name in names] or tensor
+
+    return {name: [type(tensor).__name__, parts(tensor)] for name, tensor in state.items()}
+
+
+def test_torchaos_tensors_come_back_as_from_torchs_own_storage(tmp_path):
+    ours, theirs = torchao_state(1), torchao_state(2)
+    assert sum(type(tensor) is not torch.Tensor for tensor in ours.values()) == 4
+    dcp.save(torchao_state(0), storage_writer=StorageWriter(tmp_path / "ours"))
+    dcp.load(ours, storage_reader=StorageReader(tmp_path / "ours"))
+    dcp.save(torchao_state(0), checkpoint_id=tmp_path / "theirs")
+    dcp.load(theirs, checkpoint_id=tmp_path / "theirs")
+    assert_same(insides(ours), insides(theirs))
+    assert_same(insides(ours), insides(torchao_state(0)))
+
+    plain = {"0.weight": torch.empty(32, 64)}
+    dcp.load(plain, storage_reader=StorageReader(tmp_path / "ours"))
+    assert_same(plain["0.weight"], theirs["0.weight"]._tensor.detach())
+
+    name = "OptimState8bit"
+    for destination, words in (
+        (torch.zeros(32, 64), "saved from a OptimState8bit"),
+        (type(ours[name]).zeros((32, 64), signed=False), "settings"),
+    ):
+        with pytest.raises(dcp.CheckpointException, match=words):
+            dcp.load({name: destination}, storage_reader=StorageReader(tmp_path / "ours"))

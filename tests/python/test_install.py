@@ -3,8 +3,11 @@
 import re
 import subprocess
 
+import pytest
 from conftest import BUILD
 from manual import pages_with, samples
+
+pytestmark = [pytest.mark.not_under_asan, pytest.mark.needs_real_sizes]
 
 INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
 

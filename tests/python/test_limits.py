@@ -4,11 +4,12 @@ import io
 import json
 import struct
 import zipfile
+from functools import partial, reduce
 
 import numpy as np
 import pytest
 from reference.keg import crc
-from support import run_python
+from support import raises, run_python
 
 import tensorkeg
 
@@ -157,6 +158,7 @@ HOSTILE = {
 
 
 @pytest.mark.parametrize("name", HOSTILE)
+@pytest.mark.not_under_asan
 def test_a_small_file_that_claims_too_much(refusals, name):
     make, code, words = HOSTILE[name]
     (message,) = refusals(make(), {})
@@ -166,6 +168,7 @@ def test_a_small_file_that_claims_too_much(refusals, name):
 @pytest.mark.parametrize(
     ("format", "compression"), [("keg", "zstd"), ("keg", "auto"), ("npz", "auto"), ("torsh", "auto")]
 )
+@pytest.mark.not_under_asan
 def test_a_file_that_inflates_past_the_limit_or_past_memory(refusals, format, compression):
     zeros = np.broadcast_to(np.zeros(1 << 16, "f4"), (4200, 1 << 16))
     data = tensorkeg.dumps(zeros, format=format, compression=compression)
@@ -173,3 +176,37 @@ def test_a_file_that_inflates_past_the_limit_or_past_memory(refusals, format, co
     limited, starved = refusals(data, {"max_inflated_bytes": 1 << 29}, {})
     assert limited.startswith("limit") and "max_inflated_bytes" in limited
     assert starved.startswith("limit") and "out of memory" in starved
+
+
+def test_65_dimensions_are_a_limit_on_saving_and_on_loading(path):
+    import torch
+    from safetensors.torch import save_file
+
+    most, too_many = torch.ones([1] * 64), torch.ones([1] * 65)
+    assert tensorkeg.loads(tensorkeg.dumps(most)).ndim == 64
+    with raises("limit", path, '["w"]', "64 dimensions"):
+        tensorkeg.save({"w": too_many}, path)
+    for save in (torch.save, partial(torch.save, _use_new_zipfile_serialization=False), save_file):
+        save({"w": too_many}, path)
+        with raises("limit", path, "64 dimensions"):
+            tensorkeg.load(path)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "auto"}, {"format": "safetensors"}, {"format": "torch"}]
+)
+def test_a_broadcast_past_any_file_is_blamed_on_its_bytes(path, options):
+    with raises("limit", path, "2^50 bytes"):
+        tensorkeg.save({"w": np.broadcast_to(np.uint8(1), 1 << 51)}, path, **options)
+
+
+def test_nesting_says_which_limit_it_passes():
+    def nested(depth):
+        return reduce(lambda inner, _: [inner], range(depth), None)
+
+    limits = tensorkeg.Limits(max_depth=5000)
+    assert len(tensorkeg.loads(tensorkeg.dumps(nested(2000), limits=limits), limits=limits)) == 1
+    with raises("limit", "more than 2000 deep", "however high max_depth is"):
+        tensorkeg.dumps(nested(2001), limits=limits)
+    with raises("limit", "max_depth of 256"):
+        tensorkeg.dumps(nested(257))

@@ -233,7 +233,7 @@ def test_a_forked_child_sends_through_shared_memory_and_ctrl_c_ends_a_wait():
         child.close()
         held = list(parent)
         print([int(array.mean()) for array in held] == list(range(20)))
-        print(open("/proc/self/maps").read().count("memfd:tensorkeg"))
+        print(sum("memfd:tensorkeg" in line and " rw-s " in line for line in open("/proc/self/maps")))
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         first, second = tensorkeg.Channel.pair()

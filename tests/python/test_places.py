@@ -136,6 +136,7 @@ def store():
 
 
 @pytest.mark.parametrize("extension", ["keg", "safetensors"])
+@pytest.mark.needs_real_sizes
 def test_small_neighbours_take_few_requests(extension, store):
     url = f"store://bucket/many.{extension}"
     state = {f"t{i:04}": noise(256, seed=i) for i in range(1000)}

@@ -71,6 +71,7 @@ def test_modes_and_links_are_kept(path):
     assert (tensorkeg.load(path), stat.S_IMODE(path.stat().st_mode)) == (2, 0o640)
 
 
+@pytest.mark.not_under_asan
 def test_a_mount_that_can_only_write(tmp_path, path):
     calls = [
         "rename",
@@ -115,6 +116,7 @@ def test_the_bytes_depend_on_the_state_alone():
     assert len(one) == 2 * hashlib.sha256().digest_size
 
 
+@pytest.mark.not_under_asan
 def test_over_a_million_tensors(path):
     values = (np.arange(1_300_000) % 251).astype(np.uint8)
     tensorkeg.save(dict(enumerate(values[:, None])), path, durable=False)
@@ -179,6 +181,7 @@ def test_a_writer_that_does_not_finish_changes_nothing(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.not_under_asan
 def test_a_writer_streams_into_a_pipe_within_its_budget():
     script = """
         import resource, subprocess
@@ -227,6 +230,7 @@ def test_an_asynchronous_save_holds_the_values_of_its_call(path, monkeypatch):
     assert_same(tensorkeg.load(path, base={"w": noise(2_000_000)}), {"w": noise(2_000_000)})
 
 
+@pytest.mark.not_under_asan
 def test_snapshot_memory_is_reused_until_it_is_freed(path):
     script = """
         import resource

@@ -6,6 +6,10 @@ import subprocess
 import sys
 import venv
 
+import pytest
+
+pytestmark = [pytest.mark.not_under_asan, pytest.mark.needs_real_sizes]
+
 
 def test_the_wheel_carries_all_that_it_needs(root, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

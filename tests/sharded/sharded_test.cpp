@@ -164,12 +164,9 @@ TEST(Sharded, AManifestThatWasEditedIsRefused) {
 TEST(Sharded, AFailureAtAnyCallLeavesTheOldCheckpointOrTheNew) {
   const Tensor old = random_tensor(DType::kF32, {11, 4}, 1);
   const Tensor next = random_tensor(DType::kF32, {11, 4}, 2);
-  const TempDir folder;
   for (int failing = 0, calls = 1; failing < calls; ++failing) {
+    const TempDir folder;
     save_all(folder.path(), split(old, 3));
-    ASSERT_EQ(std::ranges::count_if(folder.names(),
-                                    [](const std::string& name) { return name.starts_with("shard-"); }),
-              3);
     bool saved = false;
     try {
       calls = 0;
@@ -185,6 +182,62 @@ TEST(Sharded, AFailureAtAnyCallLeavesTheOldCheckpointOrTheNew) {
     const Value found = load(folder.path());
     EXPECT_TRUE(found == tree_of(next) || (!saved && found == tree_of(old))) << failing;
   }
+}
+
+TEST(Sharded, PublishingRemovesTheOldShardsAndNoneOfASaveUnderWay) {
+  const Tensor slow = random_tensor(DType::kF32, {11, 4}, 1);
+  const Tensor quick = random_tensor(DType::kF32, {11, 4}, 2);
+  const TempDir folder;
+  const std::string first = save_shard(folder.path(), 0, {piece_of(slow, 0, 2)});
+  for (int saves = 0; saves < 3; ++saves) {
+    save_all(folder.path(), split(quick, 3));
+    EXPECT_EQ(folder.names().size(), 1 + 3 + 1);
+  }
+  const std::string second = save_shard(folder.path(), 1, {piece_of(slow, 1, 2)});
+  publish_shards(folder.path(), {first, second});
+  EXPECT_EQ(load(folder.path()), tree_of(slow));
+  EXPECT_EQ(folder.names(), (std::vector<std::string>{"manifest.keg", first, second}));
+}
+
+TEST(Sharded, EachReadIsCheckedAsItsOwnOptionsSay) {
+  const Tensor whole = random_tensor(DType::kF32, {110, 4});
+  const TempDir folder;
+  const fs::path shard = folder / save_all(folder.path(), split(whole, 3))[1];
+  Bytes bytes = read_file(shard);
+  bytes[300] ^= std::byte{1};
+  write_file(shard, bytes);
+  for (const bool on_opening : {false, true}) {
+    const Value tree = open(folder.path(), {.verify = on_opening}).tree();
+    const Value into = tree_of(whole.clone());
+    EXPECT_FAILS(read(tree), Code::kCorrupt, "crc32c");
+    EXPECT_FAILS(read_into(tree, into), Code::kCorrupt, "crc32c");
+    EXPECT_FAILS(save(bytes, tree), Code::kCorrupt, "crc32c");
+    EXPECT_FAILS(open(folder.path(), {.verify = on_opening}).verify(), Code::kCorrupt, "crc32c");
+    EXPECT_NE(read(tree, {.verify = false}), tree_of(whole));
+    read_into(tree, into, {.verify = false});
+    EXPECT_EQ(into, read(tree, {.verify = false}));
+  }
+}
+
+TEST(Sharded, NoFailureOrWrongOptionMakesAnOlderStepTheLatest) {
+  const TempDir run;
+  for (const char* step : {"step-1", "step-2"})
+    save_all(run / step, split(random_tensor(DType::kF32, {4, 4}), 2));
+  for (const int error : {EIO, ESTALE, EACCES}) {
+    for (int spared = 0, calls = 1; spared < calls; ++spared) {
+      calls = 0;
+      const Faults faults(
+          [&](const Faults::Call& call) { return call.name != "close" && calls++ == spared ? error : 0; });
+      try {
+        EXPECT_EQ(latest_checkpoint(run.path()).path, run / "step-2") << spared;
+      } catch (const Error& thrown) {
+        EXPECT_EQ(thrown.os_error(), error);
+        ++calls;
+      }
+    }
+  }
+  EXPECT_FAILS(latest_checkpoint(run.path(), {.threads = -1}), Code::kInvalidArgument, "threads");
+  EXPECT_FAILS(latest_checkpoint(run.path(), {.format = "none"}), Code::kInvalidArgument, "none");
 }
 
 TEST(Sharded, HasMoreShardsThanOpenFiles) {

@@ -56,6 +56,7 @@ int Faults::write_behind(int fd, off_t offset, off_t size) {
   return fails({.name = "write_behind", .fd = fd}) ? -1 : System::write_behind(fd, offset, size);
 }
 int Faults::fsync(int fd) { return fails({.name = "fsync", .fd = fd}) ? -1 : System::fsync(fd); }
+int Faults::flock(int fd, int operation) { return fails({"flock", fd}) ? -1 : System::flock(fd, operation); }
 int Faults::linkat(const char* from, int folder, const char* to) {
   return fails({.name = "linkat"}) ? -1 : System::linkat(from, folder, to);
 }

@@ -41,6 +41,7 @@ class Faults : public io::System {
   int fchown(int fd, uid_t owner, gid_t group) override;
   int write_behind(int fd, off_t offset, off_t size) override;
   int fsync(int fd) override;
+  int flock(int fd, int operation) override;
   int linkat(const char* from, int folder, const char* to) override;
   int renameat(int folder, const char* from, const char* to) override;
   int unlinkat(int folder, const char* path) override;

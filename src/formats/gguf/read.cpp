@@ -154,7 +154,7 @@ class Parser {
     place_ = "tensor " + quote(tensor.name);
     const std::uint64_t rank = number(4);
     if (rank > kMaxRank)
-      reader_->fail(Code::kCorrupt, "{} has {} dimensions, more than {}", place_, rank, kMaxRank);
+      reader_->fail(Code::kLimit, "{} has {} dimensions, more than {}", place_, rank, kMaxRank);
     tensor.shape.resize(rank);
     for (std::size_t i = rank; i-- > 0;) tensor.shape[i] = static_cast<std::int64_t>(number(8));
 

@@ -136,6 +136,11 @@ void Decoder::start(std::uint32_t at, bool whole) {
   outside_records_.clear();
 }
 
+void Decoder::forget_call() {
+  const auto renew = [](auto&... members) { (std::construct_at(&members), ...); };
+  renew(found_blobs_, name_, sets_, records_, outside_records_);
+}
+
 void Decoder::features() {
   for (std::uint64_t count = varint(); count > 0; --count) {
     const std::string_view feature = text();

@@ -22,6 +22,8 @@ class Decoder {
   /// Decodes and checks the whole index.
   Value tree();
   std::optional<Value> find(const Path& path);
+  /// In a forked child, leaks all that another thread's call may have left half changed.
+  void forget_call();
 
  private:
   // Fields. None reads at or past `end_`.

@@ -23,6 +23,8 @@ class FrameWriter {
   /// Copies those added since the last such call, so that their owner may change them.
   void copy_waiting();
   void flush();
+  /// The base's tensors that any added so far are changes to, by their joined names.
+  [[nodiscard]] Map needed_base() const;
 
   /// `number_of` gives, for each tensor of the tree in order, the number that `add` returned.
   void finish(const Value& tree, const std::function<std::size_t(const Tensor&)>& number_of);

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 
 #include "core/tensor.hpp"
 #include "formats/keg/decode.hpp"
 #include "formats/keg/keg.hpp"
 #include "io/cursor.hpp"
+#include "io/fork.hpp"
 
 namespace keg::formats::native {
 namespace {
@@ -15,14 +17,14 @@ class KegIndex final : public Index {
       : reader_(reader), decoder_(reader, options, metadata_) {}
 
   const Value& tree() const override {
-    const std::lock_guard lock(mutex_);
+    const auto lock = enter();
     if (!decoded_) tree_ = decoder_.tree();
     decoded_ = true;
     return tree_;
   }
 
   std::optional<Value> find(const Path& path) const override {
-    if (std::unique_lock lock(mutex_); !decoded_ && !path.empty()) return decoder_.find(path);
+    if (const auto lock = enter(); !decoded_ && !path.empty()) return decoder_.find(path);
     return Index::find(path);
   }
 
@@ -58,10 +60,19 @@ class KegIndex final : public Index {
   }
 
  private:
+  [[nodiscard]] std::unique_lock<io::Mutex> enter() const {
+    std::unique_lock lock(mutex_);
+    if (mutex_.was_abandoned()) {
+      decoder_.forget_call();
+      if (!decoded_) std::construct_at(&tree_);
+    }
+    return lock;
+  }
+
   io::ReaderPtr reader_;
-  mutable std::mutex mutex_;
+  mutable io::Mutex mutex_;
   mutable Decoder decoder_;
-  mutable bool decoded_ = false;
+  mutable std::atomic<bool> decoded_ = false;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ using engine::Layout;
 // size.
 std::uint64_t alignment_for(const Tensor& tensor) {
   const std::uint64_t size = tensor.byte_size();
-  return size >= engine::kChunkBytes ? io::kPageBytes : std::min<std::uint64_t>(std::bit_ceil(size), 64);
+  return size >= engine::kChunkBytes ? io::kAlignment : std::min<std::uint64_t>(std::bit_ceil(size), 64);
 }
 
 void put(Layout& layout, std::uint64_t offset, std::span<const std::byte> bytes) {
@@ -89,6 +89,7 @@ Layout lay_out(const Value& tree, const WriteOptions& options, bool index_first)
     if (first[i] != i) continue;
     largest_alignment = std::max(largest_alignment, alignment_for(*tensors[i]));
     stored[i].offset = round_up(end, alignment_for(*tensors[i]));
+    Layout::expect_room(stored[i].offset, *tensors[i]);
     end = stored[i].offset + tensors[i]->byte_size();
   }
   std::size_t next = 0;
@@ -148,8 +149,10 @@ std::vector<std::size_t> FrameWriter::add(const Path& path, const Value& value) 
     if (base_.empty()) return;
     const auto found =
         base_.find(to_string(path) + (path.empty() || rest.empty() ? "" : ".") + to_string(rest));
+    // A base in the tensor's own memory has changed along with it, so the state that it stood for is gone.
     if (found != base_.end() && found->second != nullptr &&
-        found->second->dtype() == leaf.as_tensor().dtype()) {
+        found->second->dtype() == leaf.as_tensor().dtype() &&
+        !share_origin(*found->second, leaf.as_tensor())) {
       bases.back() = &*found;
     }
   });
@@ -164,6 +167,7 @@ std::vector<std::size_t> FrameWriter::add(const Path& path, const Value& value) 
       numbers[i] = numbers[numbers[i]];
       continue;
     }
+    Layout::expect_room(data_bytes_ + waiting_bytes_, *tensors[i]);
     numbers[i] = stored_.size();
     stored_.emplace_back();
     waiting_.push_back({*tensors[i]});
@@ -174,6 +178,15 @@ std::vector<std::size_t> FrameWriter::add(const Path& path, const Value& value) 
     }
   }
   return numbers;
+}
+
+Map FrameWriter::needed_base() const {
+  Map needed;
+  for (const Stored& stored : stored_) {
+    const auto found = base_.find(stored.base_name);
+    if (found != base_.end() && found->second != nullptr) needed.insert(found->first, *found->second);
+  }
+  return needed;
 }
 
 void FrameWriter::copy_waiting() {

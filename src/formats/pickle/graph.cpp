@@ -295,10 +295,11 @@ Item Item::arguments_of(std::string_view function) const {
 
 std::optional<Shape> Item::shape() const {
   const Item sizes = kind == kObject ? arguments_of("torch.Size")[0] : *this;
-  if ((sizes.kind != kTuple && sizes.kind != kList) || sizes.list->size() > kMaxRank) return {};
+  if (sizes.kind != kTuple && sizes.kind != kList) return {};
   Shape shape;
-  shape.reserve(sizes.list->size());
+  shape.reserve(std::min(sizes.list->size(), kMaxRank));
   for (const Item& size : *sizes.list) {
+    if (shape.size() > kMaxRank) break;  // enough for the tensor to be refused
     if (size.kind != kInt || size.number < 0) return {};
     shape.push_back(size.number);
   }

@@ -103,7 +103,7 @@ class Parser {
       wrong(fmt::format("its {} must be a list of whole numbers from 0 to 2^63",
                         field_ == kShape ? "shape" : "data_offsets"));
     }
-    if (numbers_.size() == kMaxRank) wrong("it has more than 64 dimensions", Code::kLimit);
+    if (numbers_.size() == kMaxRank) wrong(too_many_dimensions(), Code::kLimit);
     numbers_.push_back(number);
   }
 

@@ -153,7 +153,7 @@ void write(const Value& tree, const WriteOptions& options, const OpenTarget& tar
   const std::vector<const Entry*> metadata = metadata_entries(options);
   std::string header = header_json(
       tensors, offsets, options.checksum ? blank_note(tensors, bare, metadata.empty()) : "", metadata);
-  header.resize(round_up(8 + header.size() + kLeastPadding, io::kPageBytes) - 8, ' ');
+  header.resize(round_up(8 + header.size() + kLeastPadding, io::kAlignment) - 8, ' ');
   if (const std::uint64_t most = std::min(kLongestHeader, options.limits.max_header_bytes);
       header.size() > most) {
     fail(Code::kLimit, "the safetensors header would take more than the {} bytes that {}. Save as .keg", most,

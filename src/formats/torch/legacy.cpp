@@ -88,7 +88,8 @@ class TarDecoder final : public Decoder {
       const Graph graph(file_, cursor, limits_);
       const StorageId& id = storage(graph.root()[1]);
       const auto rank = static_cast<std::uint32_t>(cursor.number<std::uint64_t>("a tensor"));
-      if (rank > kMaxRank) file_.fail(Code::kCorrupt, "no tensor can have {} dimensions", rank);
+      if (rank > kMaxRank)
+        file_.fail(Code::kLimit, "a tensor has {} dimensions, more than {}", rank, kMaxRank);
       Geometry geometry{id, id.type, 0, Shape(rank), Shape(rank)};
       for (Shape* numbers : {&geometry.shape, &geometry.strides}) {
         for (std::int64_t& number : *numbers) number = cursor.number<std::int64_t>("a tensor");

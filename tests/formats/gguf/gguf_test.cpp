@@ -142,7 +142,7 @@ TEST(Gguf, RejectsMalformedFiles) {
       {start(0, 2) + pair + pair, Code::kCorrupt, "\"k\" appears twice"},
       {start(0, 1) + str("general.alignment") + u32(4) + u32(0), Code::kCorrupt, "power of two"},
       {start(0, 1) + str("general.alignment") + u32(5) + u32(32), Code::kCorrupt, "u32"},
-      {start(1, 0) + str("t") + u32(65) + data, Code::kCorrupt, "65 dimensions"},
+      {start(1, 0) + str("t") + u32(65) + data, Code::kLimit, "65 dimensions"},
       {start(1, 0) + vector_info("t", 32, 4, 0) + data, Code::kUnsupported, "ggml type 4"},
       {start(1, 0) + vector_info("t", 32, UINT32_MAX - 61, 0) + data, Code::kUnsupported, "ggml type"},
       {start(1, 0) + vector_info("t", 31, 2, 0) + data, Code::kCorrupt, "q4_0"},

@@ -89,6 +89,7 @@ def test_stats_and_diff_of_a_large_fortran_array():
 
 
 @pytest.mark.parametrize("args", [["stats", "big"], ["diff", "big", "big"], ["convert", "big", "/dev/null"]])
+@pytest.mark.not_under_asan
 def test_long_work_takes_bounded_memory_and_draws_no_bar_into_a_pipe(args):
     write_safetensors("big", "BF16", [1 << 28], size=1 << 29)
     # A child's peak would include the pages of this process, so a limit is set instead.

@@ -1,0 +1,29 @@
+#include "core/sizes.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <string_view>
+
+namespace keg {
+
+Sizes& sizes() {
+  static Sizes chosen = [] {
+    const std::uint64_t page = ::getpagesize();
+    const char* asked = std::getenv("TENSORKEG_TEST_SIZES");
+    if (asked == nullptr || std::string_view(asked) != "tiny") return Sizes{.page = page};
+    return Sizes{.page = page,
+                 .huge_page = 8 * page,
+                 .small_tensor = 2 << 10,
+                 .slab_pages = 2,
+                 .task = 24 << 10,
+                 .window = 20 << 10,
+                 .least_direct_write = 8 << 10,
+                 .least_direct_read = 32 << 10,
+                 .spool = 8 << 10,
+                 .whole_message = 256};
+  }();
+  return chosen;
+}
+
+}  // namespace keg
