@@ -1,7 +1,7 @@
 """The first load of a new process, and then load, drop, load again, with no memory prepared for either.
 
-Files are in the page cache. Each timing of `again` includes dropping what was loaded. The peer is safetensors,
-whose mapped tensors are cloned. Figures are medians over new processes, which take turns.
+Files are in the page cache. Each timing of `again` includes dropping what was loaded. The peer is
+safetensors, whose mapped tensors are cloned. Figures are medians over new processes, which take turns.
 """
 
 import argparse

@@ -44,8 +44,8 @@ class File:
     with a `LazyTensor` for each tensor in it, and `f[()]` is the root. A File can be given to `save`, which
     converts it in bounded memory, and as a `base`.
 
-    One that was opened by its path can be pickled. The copy opens that path again, and refuses a file that has
-    been replaced or changed meanwhile.
+    One that was opened by its path can be pickled. The copy opens that path again, and refuses a file that
+    has been replaced or changed meanwhile.
     """
 
     def __init__(self, archive: _native.Archive, reading: Reading, progress: Any, origin: _Origin) -> None:

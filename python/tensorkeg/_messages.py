@@ -101,8 +101,8 @@ class Message:
     """An object encoded as a header, and buffers that point at its arrays. End to end they are a .keg file.
 
     The arrays must not be written to until the message has been sent, since their checksums are taken. If
-    torch moves a tensor's memory meanwhile, as `share_memory_` does, the message refuses to be used. The options
-    are those of `save`.
+    torch moves a tensor's memory meanwhile, as `share_memory_` does, the message refuses to be used. The
+    options are those of `save`.
     """
 
     __slots__ = ("_message",)

@@ -80,7 +80,7 @@ def address_of(place: object) -> str:
 
 
 def anchored(place: Any) -> Any:
-    """A path that leads to the same file after a change of the current folder. Anything else stays as it is."""
+    """A path that leads to the same file after a change of the current folder. Others stay as they are."""
     path = local_path(place)
     return place if path is None or os.path.isabs(path) else os.path.join(os.getcwdb(), path)
 
@@ -152,7 +152,7 @@ def _expect_more(file: Any, position: int, size: int) -> None:
 
 
 def _expect_own_position(file: Any) -> None:
-    """For a forked child. A descriptor's position is shared with the parent, so each would misplace the other's reads."""
+    """A forked child shares a descriptor's position with its parent: each would misplace the other's reads."""
     found, seen = [file], set()
     while found:
         if isinstance(part := found.pop(), io.FileIO):

@@ -1,7 +1,7 @@
 """Tensor subclasses in a distributed checkpoint, such as torchao's quantised ones, as plain data.
 
-A subclass is stored as the tensors inside it, and a description of its settings. No class is ever looked up by a
-name from a file: the tensor that is being loaded into provides it.
+A subclass is stored as the tensors inside it, and a description of its settings. No class is ever looked up
+by a name from a file: the tensor that is being loaded into provides it.
 """
 
 import dataclasses
@@ -62,7 +62,7 @@ def take_apart(tensor: Any, copy: bool) -> Any:
 
 
 def put_together(stored: Any, like: Any, name: str) -> Any:
-    """The tensor that was taken apart, on the device of `like`, which must be of the same class and settings."""
+    """What was taken apart, on the device of `like`, which must have the same class and settings."""
     if not isinstance(stored, Record):
         return stored if like is None else stored.to(like.device)
     about = stored.extra
@@ -71,7 +71,7 @@ def put_together(stored: Any, like: Any, name: str) -> Any:
         raise make_error("mismatch", f"{name}: {message}")
     settings = like.__tensor_flatten__()[1]
     if _described(settings) != about["settings"]:
-        message = f"it was saved with the settings {about['settings']}, but the destination has {_described(settings)}"
+        message = f"it was saved with the settings {about['settings']}, not with {_described(settings)}"
         raise make_error("mismatch", f"{name}: {message}")
     inner = {key: put_together(part, getattr(like, key, None), name) for key, part in stored.value.items()}
     strides = torch.empty(about["shape"], device="meta").stride()

@@ -38,7 +38,8 @@ def test_keeping_a_few_arrays_keeps_little_memory(path):
         got = tensorkeg.load(sys.argv[1])
         with_all = resident()
         got = got[::100]
-        print((with_all - resident()) >> 20, all((array == 1 + 100 * i % 200).all() for i, array in enumerate(got)))
+        print((with_all - resident()) >> 20)
+        print(all((array == 1 + 100 * i % 200).all() for i, array in enumerate(got)))
     """
     freed, are_whole = run_python(code, path).split()
     assert int(freed) >= 385

@@ -302,7 +302,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(which=picks, name=paths)
     def save_delta_against_itself(self, which, name):
-        """A base that shares the state's memory is a state that exists nowhere, so the file must not need it."""
+        """A base in the state's own memory exists nowhere, so the file must not need it."""
         live = self.pick(which)
         self.write(live.real, name, "plain", base=dict(live.real))
         self.files[name] = Saved(values_of(live.mirror), live.layout)
