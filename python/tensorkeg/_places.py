@@ -152,7 +152,7 @@ def _expect_more(file: Any, position: int, size: int) -> None:
 
 
 def _expect_own_position(file: Any) -> None:
-    """A forked child shares a descriptor's position with its parent: each would misplace the other's reads."""
+    """A forked child shares a descriptor's position with its parent: each would move the other's reads."""
     found, seen = [file], set()
     while found:
         if isinstance(part := found.pop(), io.FileIO):
