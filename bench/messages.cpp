@@ -106,10 +106,11 @@ struct Small {
 void small_message(benchmark::State& timer) {
   Small small;
   const keg::Value tree = keg::Tensor::borrow(std::span(small.values), {16, 16});
+  const keg::ReadOptions viewing{.mmap = true};
   for ([[maybe_unused]] const auto iteration : timer) {
     const keg::Message message(tree);
     message.copy_to(small.wire);
-    const keg::Value found = keg::decode_message(std::span(small.wire).first(message.size()));
+    const keg::Value found = keg::decode_message(std::span(small.wire).first(message.size()), {}, viewing);
     benchmark::DoNotOptimize(found.as_tensor().values<const float>()[255]);
   }
 }

@@ -57,7 +57,7 @@ std::string_view change_in(const Match& match, bool ignore_metadata) {
   if (a == nullptr && b == nullptr) return *match.a->value == *match.b->value ? "" : "value";
   if (a == nullptr || b == nullptr) return "value";
   if (a->shape() != b->shape()) return "shape";
-  if (a->dtype() != b->dtype()) return "dtype";
+  if (!a->has_dtype_of(*b)) return "dtype";
   if (match.elements->differing != 0) return "elements";
   return ignore_metadata || a->attributes().metadata == b->attributes().metadata ? "" : "metadata";
 }
@@ -130,6 +130,9 @@ std::vector<std::string> row_of(const Match& match) {
   const Tensor& a = *match.a->tensor();
   const Tensor& b = *match.b->tensor();
   if (match.change == "metadata") return {name, "the tensor's metadata"};
+  if (match.change == "dtype" && a.dtype() == b.dtype()) {
+    return {name, printable(a.attributes().dtype_spelling + " -> " + b.attributes().dtype_spelling)};
+  }
   if (!match.elements) return {name, tensor_text(a) + " -> " + tensor_text(b)};
 
   const Difference& difference = *match.elements;

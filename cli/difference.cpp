@@ -127,7 +127,7 @@ bool are_comparable(const Tensor& a, const Tensor& b) {
   const DType x = a.dtype();
   const DType y = b.dtype();
   return a.shape() == b.shape() &&
-         (x == y || (is_numeric(x) && is_numeric(y) && is_complex(x) == is_complex(y)));
+         (a.has_dtype_of(b) || (is_numeric(x) && is_numeric(y) && is_complex(x) == is_complex(y)));
 }
 
 std::vector<Difference> compare(const std::vector<std::pair<Tensor, Tensor>>& pairs, int threads) {

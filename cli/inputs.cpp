@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <iostream>
+
 namespace keg::cli {
 
 std::string file_text(const std::string& file) { return file == "-" ? "<stdin>" : printable(file); }
@@ -18,7 +20,14 @@ Archive open_input(const std::string& file, const std::string& format, ReadOptio
   if (isatty(STDIN_FILENO) != 0) {
     throw Error(Code::kInvalidArgument, "standard input is a terminal: pipe a file into it, or name one");
   }
-  return keg::open(Input(Descriptor{STDIN_FILENO}, file_text(file)), options);
+  Archive archive = keg::open(Input(Descriptor{STDIN_FILENO}, file_text(file)), options);
+  if (std::cin.peek() != std::istream::traits_type::eof()) {
+    throw Error(
+        Code::kInvalidArgument,
+        file_text(file) +
+            ": more bytes follow the first .keg file, and would be left unread. Give one file at a time");
+  }
+  return archive;
 }
 
 Storage storage_or_plain(const Tensor& tensor) {

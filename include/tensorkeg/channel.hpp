@@ -24,16 +24,18 @@ struct ChannelOptions {
   bool shared_memory = false;
   /// Also asked ten times a second while a call waits.
   CancelCallback cancelled{};
+  /// For a Listener on loopback or a Unix socket, which otherwise serves only its own user and root.
+  bool any_user = false;
 };
 
 /// One end of a connection. Destroying it closes that end.
 ///
 /// Lifetime: received tensors stay valid and unchanged without the Channel, and without the peer.
 /// Threads:  any number. Sends take turns and so do receives, but one of each can run at once.
-/// Throws:   Error. It has kIo and ETIMEDOUT for a timeout, kIo and EPIPE if the peer has closed its end, and
-///           kTruncated if it did so in mid-message. A message that is refused or damaged is skipped where
-///           its size is sound and within the limit. Any other failure in mid-message ends that direction for
-///           good.
+/// Throws:   Error. It has kIo and ETIMEDOUT for a timeout, kIo and EPIPE if the peer has closed its end, kIo
+///           and ECONNRESET if the connection was reset, and kTruncated for either in mid-message. A message
+///           that is refused or damaged is skipped where its size is sound and within the limit. Any other
+///           failure in mid-message ends that direction for good.
 class Channel {
  public:
   /// Uses a duplicate of a connected stream socket.

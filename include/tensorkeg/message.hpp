@@ -42,10 +42,11 @@ class Message {
   std::shared_ptr<const void> owner_;
 };
 
-/// Checks a message, which may be cut into buffers at any places, and returns its tree. A tensor that lies
-/// aligned and uncompressed in one buffer is a read-only view of it. Any other is copied.
+/// Checks a message, which may be cut into buffers at any places, and returns its tree in new memory. With
+/// `options.mmap`, a tensor that lies aligned and uncompressed in one buffer is a read-only view of it
+/// instead.
 ///
-/// Lifetime: the buffers must stay unchanged while the views exist. `owner`, if given, is kept for as long.
+/// Lifetime: the buffers must stay unchanged while such views exist. `owner`, if given, is kept for as long.
 /// Throws:   Error, with kCorrupt or kTruncated if the message is damaged.
 [[nodiscard]] Value decode_message(std::span<const std::span<const std::byte>> buffers,
                                    const std::shared_ptr<const void>& owner = {},

@@ -153,6 +153,10 @@ class Tensor {
   /// A dense copy of a tensor that is in CPU memory, with its attributes.
   [[nodiscard]] Tensor clone() const;
 
+  /// Whether their elements mean the same. Opaque types of one size differ if their `dtype_spelling` does, as
+  /// NumPy's dates of two units do.
+  [[nodiscard]] bool has_dtype_of(const Tensor& other) const noexcept;
+
   /// Whether both are the same view of the same bytes. Such tensors are saved once and load as one. Tensors
   /// with no elements are never tied.
   [[nodiscard]] bool is_tied_to(const Tensor& other) const noexcept;

@@ -218,9 +218,10 @@ void bind_channel(nb::module_& module) {
 
   nb::class_<Listener>(module, "Listener")
       .def_static("bind",
-                  [](const nb::bytes& place, const nb::tuple& given) {
+                  [](const nb::bytes& place, const nb::tuple& given, bool any_user) {
                     const std::string address = to_address(place);
-                    const ChannelOptions options = to_channel_options(given);
+                    ChannelOptions options = to_channel_options(given);
+                    options.any_user = any_user;
                     return without_gil([&] { return Listener(address, options); });
                   })
       .def_prop_ro("address",

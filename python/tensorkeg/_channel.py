@@ -149,12 +149,18 @@ class Listener:
     """Accepts connections, by default on any free port of loopback.
 
     The address is as for `Channel.connect`. The options hold for `accept`, and for the channels it returns.
+    On loopback or a Unix socket it serves only its own user and root, unless `any_user` is set.
     """
 
     def __init__(
-        self, address: str = ":0", *, timeout: float | None = None, shared_memory: bool = False
+        self,
+        address: str = ":0",
+        *,
+        timeout: float | None = None,
+        shared_memory: bool = False,
+        any_user: bool = False,
     ) -> None:
-        listener = _native.Listener.bind(_address(address), _settings(timeout, shared_memory))
+        listener = _native.Listener.bind(_address(address), _settings(timeout, shared_memory), bool(any_user))
         self._listener: _native.Listener | None = listener
         self.address = os.fsdecode(listener.address)
         """What it is bound to, in the form that `Channel.connect` takes."""

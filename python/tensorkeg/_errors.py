@@ -43,6 +43,10 @@ class ClosedError(Error, BrokenPipeError, EOFError):
     pass
 
 
+class ResetError(Error, ConnectionResetError):
+    pass
+
+
 class RefusedError(Error, ConnectionRefusedError):
     pass
 
@@ -65,6 +69,7 @@ _BY_ERRNO: dict[int, type[Error]] = {
     errnos.EPERM: DeniedError,
     errnos.ETIMEDOUT: TimedOutError,
     errnos.EPIPE: ClosedError,
+    errnos.ECONNRESET: ResetError,
     errnos.ECONNREFUSED: RefusedError,
 }
 _BY_CODE: dict[str, type[Error]] = {

@@ -138,14 +138,16 @@ def encoded(obj: Any, options: SendKeywords) -> _native.Message:
     return obj._message
 
 
-def decode_message(buffers: Buffer | Sequence[Buffer], **options: Unpack[DecodeKeywords]) -> Any:
+def decode_message(
+    buffers: Buffer | Sequence[Buffer], *, copy: bool = True, **options: Unpack[DecodeKeywords]
+) -> Any:
     """Checks a message, in one buffer or a list of any number, and returns its object.
 
-    If the buffers are writable, as a `bytearray` is, a large array that lies aligned and uncompressed in one
-    of them is a view of it. All others are copies. The options are those of `load`.
+    With `copy=False` and writable buffers, as a `bytearray` is, a large array that lies aligned and
+    uncompressed in one of them is a view of it. The other options are those of `load`.
     """
     parts: Any = buffers if isinstance(buffers, (list, tuple)) else [buffers]
-    chosen = receiving(**options)
+    chosen = receiving(**options) if copy else receiving(mmap=True, **options)
     return _native.decode_message(
         tuple(map(memoryview, parts)), chosen.options, chosen.framework, chosen.device
     )

@@ -10,6 +10,8 @@
 namespace keg::archive {
 
 inline constexpr std::string_view kManifestName = "manifest.keg";
+/// What makes a folder a checkpoint of torch's own writer.
+inline constexpr std::string_view kTorchMetadataName = ".metadata";
 /// The metadata key that makes a .keg a manifest. Its value is the version.
 inline constexpr std::string_view kManifestKey = "tensorkeg.shards";
 inline constexpr std::int64_t kManifestVersion = 1;

@@ -70,12 +70,13 @@ Evidence compare(const Tensor& in_file, const Tensor& in_base) {
 // For a base whose tensors have other names: tensors are paired by dtype and shape, and
 // each of the base's that has any partner must match one.
 Evidence compare_unnamed(const Value& file, const Value& base) {
+  const auto type_of = [](const Tensor& tensor) { return tensor.dtype().name() + to_string(tensor.shape()); };
   std::map<std::string, std::vector<const Tensor*>> by_type;
-  for_each_tensor(file, [&](const Tensor& tensor) { by_type[describe(tensor)].push_back(&tensor); });
+  for_each_tensor(file, [&](const Tensor& tensor) { by_type[type_of(tensor)].push_back(&tensor); });
   Evidence all = Evidence::kNone;
   std::map<std::string, std::size_t> next;
   for_each_tensor(base, [&](const Tensor& tensor) {
-    const auto partners = by_type.find(describe(tensor));
+    const auto partners = by_type.find(type_of(tensor));
     if (all == Evidence::kDiffers || partners == by_type.end()) return;
     // Starting after the last match, a base in the file's order takes one try for each tensor.
     std::size_t& place = next[partners->first];

@@ -36,6 +36,15 @@ Map to_tree(const std::vector<Piece>& pieces, const std::string& folder) {
   return tree;
 }
 
+// torch's reader would go on loading its own checkpoint, with no word of the newer one.
+void make_own_folder(const std::string& folder, bool durable) {
+  io::make_folders(folder, durable);
+  if (!io::file_id(io::inside(folder, std::string(archive::kTorchMetadataName)))) return;
+  fail(Code::kUnsupported,
+       "{}: the folder holds a checkpoint of torch's own writer. Save into another, or remove it",
+       printable(folder));
+}
+
 // Only the shards of the checkpoint that is replaced are known to be of no more use. Any other may belong to
 // a save that is under way. A damaged manifest lists none.
 std::vector<std::string> shards_listed_in(const std::string& manifest, const Limits& limits) {
@@ -60,7 +69,7 @@ std::string save_shard(const std::string& folder, unsigned rank, const std::vect
     fail(Code::kUnsupported, "{}: a shard is always a .keg file, and cannot be a delta", printable(folder));
   }
   const Value tree = to_tree(pieces, folder);
-  io::make_folders(folder, options.durable);
+  make_own_folder(folder, options.durable);
   // A new name each time leaves the previous checkpoint's shards alone.
   std::random_device random;
   std::string name = fmt::format("shard-{:05}-{:08x}{:08x}.keg", rank, random(), random());
@@ -72,7 +81,7 @@ void publish_shards(const std::string& folder, const std::vector<std::string>& s
                     const WriteOptions& options) {
   TreeLimits counted(options.limits, folder);
   archive::check_options({}, options, counted);
-  io::make_folders(folder, options.durable);
+  make_own_folder(folder, options.durable);
   const std::string manifest = io::inside(folder, std::string(archive::kManifestName));
   Value pins = List();
   for (const std::string& name : shards) {

@@ -38,7 +38,7 @@ class Matcher {
         blob->fail(code, problem);
       refuse(code, fmt::format("tensor {}: {}", describe(path), problem));
     };
-    if (found->dtype() != destination.dtype() || found->shape() != destination.shape()) {
+    if (!found->has_dtype_of(destination) || found->shape() != destination.shape()) {
       wrong(Code::kMismatch,
             fmt::format("it is {}, but the destination is {}", describe(*found), describe(destination)));
     }

@@ -1,6 +1,7 @@
 #include "archive/shards.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <unordered_map>
 
@@ -51,6 +52,23 @@ bool stays_inside(const std::string& name) {
          ("/" + name + "/").find("/../") == std::string::npos;
 }
 
+// For a name such as "model-00001-of-00003.safetensors", that of the next shard, and after the last the
+// first.
+std::optional<std::string> next_in_series(const std::string& name) {
+  constexpr std::size_t kDigits = 5;
+  const std::size_t of = name.rfind("-of-");
+  if (of == std::string::npos || of < kDigits || name.size() < of + 4 + kDigits) return {};
+  const auto number_at = [&](std::size_t at) {
+    int number = 0;
+    const char* end = name.data() + at + kDigits;
+    return std::from_chars(name.data() + at, end, number).ptr == end ? number : -1;
+  };
+  const int number = number_at(of - kDigits);
+  const int count = number_at(of + 4);
+  if (number < 1 || number > count) return {};
+  return fmt::format("{}{:05}{}", name.substr(0, of - kDigits), number % count + 1, name.substr(of));
+}
+
 class ShardedIndex final : public formats::Index {
  public:
   ShardedIndex(const io::Reader& index, const ReadOptions& options) : Index(Map()) {
@@ -62,6 +80,16 @@ class ShardedIndex final : public formats::Index {
       if (!stays_inside(file))
         index.fail(Code::kCorrupt, "the shard {} is not inside the index's folder", quote(file));
       shards_.try_emplace(file);
+    }
+
+    // Some writers count from 0, or skip shards that came out empty, so only a shard that is there counts.
+    for (const auto& [file, shard] : shards_) {
+      const std::optional<std::string> next = next_in_series(file);
+      if (next && !shards_.contains(*next) && io::file_id(io::beside(index.name(), *next)) &&
+          open_shard(index, *next, options).index->tree() != Value(Map())) {
+        index.fail(Code::kCorrupt, "it lists the shard {}, but not {}, which holds more of the model",
+                   quote(file), quote(*next));
+      }
     }
 
     std::unordered_map<std::string, const std::string*> homes;
@@ -160,6 +188,12 @@ std::string main_file(const std::string& folder, const std::vector<std::string>&
          "{}: torch's own FileSystemWriter saved this checkpoint. Load it with torch's FileSystemReader, and "
          "save it with tensorkeg.dcp.StorageWriter",
          printable(folder));
+  }
+  if (std::ranges::count(names, kManifestName) != 0 && std::ranges::count(names, kTorchMetadataName) != 0) {
+    fail(Code::kUnsupported,
+         "{}: the folder holds two checkpoints, one of tensorkeg's and one of torch's. Remove {} or {}, "
+         "whichever is older",
+         printable(folder), kManifestName, kTorchMetadataName);
   }
   // Ours, then the order in which transformers looks, and then whatever is alone of its kind.
   const std::function<bool(std::string_view)> rules[] = {

@@ -300,6 +300,14 @@ Tensor Tensor::clone() const {
   return Impl::make(std::move(copy));
 }
 
+bool Tensor::has_dtype_of(const Tensor& other) const noexcept {
+  if (dtype() != other.dtype()) return false;
+  const std::string& ours = attributes().dtype_spelling;
+  const std::string& theirs = other.attributes().dtype_spelling;
+  // Plain bytes have no spelling, and go with anything.
+  return dtype().family() != DType::Family::kOpaque || ours.empty() || theirs.empty() || ours == theirs;
+}
+
 bool Tensor::is_tied_to(const Tensor& other) const noexcept {
   const Impl& a = *impl_;
   const Impl& b = *other.impl_;
@@ -342,7 +350,11 @@ bool operator==(const Tensor& a, const Tensor& b) {
   return as_text(left.bytes()) == as_text(right.bytes());
 }
 
-std::string describe(const Tensor& tensor) { return tensor.dtype().name() + " " + to_string(tensor.shape()); }
+std::string describe(const Tensor& tensor) {
+  const std::string& spelling = tensor.attributes().dtype_spelling;
+  const bool is_spelled = tensor.dtype().family() == DType::Family::kOpaque && !spelling.empty();
+  return tensor.dtype().name() + (is_spelled ? " " + quote(spelling) : "") + " " + to_string(tensor.shape());
+}
 
 std::string to_string(const Shape& shape) {
   std::string text = "[";

@@ -50,6 +50,7 @@ std::vector<Tensor*> map_tensors(const std::vector<Tensor*>& tensors, bool verif
     }
     if (!to_check.empty())
       check_mapped(to_check, {mapping.data, wanted.end - wanted.begin}, wanted.begin, control);
+    if (to_check.size() < mapped.size()) reader->expect_unchanged();
     for (const auto& [tensor, data] : mapped) {
       put_in_memory(*tensor, data, mapping.owner, mapping.writable, Tensor::Impl::of(*tensor).strides);
     }

@@ -135,6 +135,16 @@ class Reading {
     });
     for (Scratch& each : scratch) each.finish();
 
+    // Where no checksum would tell, and after the reads, since a write moves the file's time before its
+    // bytes.
+    const io::Reader* last = nullptr;
+    for (const Segment& segment : segments_) {
+      if (segment.blob == nullptr || reader_of(segment) == last || (verify_ && segment.blob->has_checksum()))
+        continue;
+      last = reader_of(segment);
+      last->expect_unchanged();
+    }
+
     sums_.reverse();
     for (const auto& [blob, found] : sums_) {
       if (!codec::agree(found, *blob->crc32)) {

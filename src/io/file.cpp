@@ -24,6 +24,16 @@ using Clock = std::chrono::steady_clock;
 constexpr int kMostMappings = 16384;
 std::atomic<int> live_mappings{0};
 
+// The device is left out, since each host numbers a network mount in its own way. So is the time of the
+// inode's last change, which moves when the file is saved over or deleted.
+std::uint64_t stamp_of(const struct stat& status) {
+  std::uint64_t stamp = stamp_with(0, status.st_ino);
+  for (const std::int64_t number : {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec}) {
+    stamp = stamp_with(stamp, number);
+  }
+  return stamp;
+}
+
 class FileReader final : public Reader {
  public:
   FileReader(std::string name, Fd file, std::uint64_t start, std::uint64_t size)
@@ -32,16 +42,20 @@ class FileReader final : public Reader {
   FileReader(std::string path, Fd file, const struct stat& status)
       : FileReader(std::move(path), std::move(file), 0, status.st_size) {
     id_ = {status.st_dev, status.st_ino};
-    // The device is left out, since each host numbers a network mount in its own way.
-    for (const std::uint64_t number :
-         {std::uint64_t{status.st_ino}, size(), std::uint64_t(status.st_mtim.tv_sec),
-          std::uint64_t(status.st_mtim.tv_nsec)}) {
-      stamp_ = stamp_with(stamp_, number);
-    }
+    stamp_ = stamp_of(status);
   }
 
   std::optional<FileId> file_id() const override { return id_; }
   std::uint64_t stamp() const override { return stamp_; }
+
+  void expect_unchanged() const override {
+    if (!id_) return;
+    struct stat status{};
+    if (uninterrupted([&] { return system().fstatat(file_.get(), "", &status, AT_EMPTY_PATH); }) != 0) {
+      fail_os(errno, name(), "see whether it has changed");
+    }
+    if (stamp_of(status) != stamp_) fail(Code::kCorrupt, "it has changed since it was opened: open it again");
+  }
 
   Mapping map(std::uint64_t offset, std::uint64_t size) const override {
     struct stat status{};
@@ -175,6 +189,13 @@ ReaderPtr open_file(const std::string& path) {
 std::optional<FileId> file_id(const std::string& path) {
   const std::optional<struct stat> status = look_up(path);
   return status ? std::optional(FileId{status->st_dev, status->st_ino}) : std::nullopt;
+}
+
+std::optional<FileId> try_file_id(int at, const char* name) {
+  struct stat status{};
+  const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
+  if (uninterrupted([&] { return system().fstatat(at, name, &status, flags); }) != 0) return {};
+  return FileId{status.st_dev, status.st_ino};
 }
 
 std::optional<struct stat> look_up(const std::string& path) {

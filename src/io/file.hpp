@@ -27,6 +27,9 @@ ReaderPtr open_file(const std::string& path);
 std::optional<struct stat> look_up(const std::string& path);
 std::optional<FileId> file_id(const std::string& path);
 
+/// Of a name in a folder, without following a link, or of `at` itself. Empty, with errno set, on any failure.
+std::optional<FileId> try_file_id(int at, const char* name = "");
+
 /// Throws kInvalidArgument for a path that the system would misread.
 void check_path(const std::string& path);
 

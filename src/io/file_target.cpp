@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <charconv>
 #include <climits>
 #include <mutex>
 #include <utility>
@@ -14,6 +15,7 @@
 #include "io/folder.hpp"
 #include "io/fork.hpp"
 #include "io/memory.hpp"
+#include "io/permissions.hpp"
 #include "io/target.hpp"
 #include "io/temporary.hpp"
 
@@ -24,19 +26,43 @@ namespace {
 constexpr std::string_view kNotAtomicAdvice =
     ". If this mount cannot rename files or write them out of order, save with the option `atomic` off";
 
+// The descriptor that a link in /proc/self/fd stands for, if the shell or the caller has placed its writes: a
+// standard stream, or one that appends.
+std::optional<int> placed_descriptor(const std::string& link) {
+  const std::string name = link.substr(link.rfind('/') + 1);
+  int fd = -1;
+  if (std::from_chars(name.data(), name.data() + name.size(), fd).ptr != name.data() + name.size() ||
+      fd < 0 || file_id(beside(link, ".")) != file_id("/proc/self/fd")) {
+    return {};
+  }
+  const bool is_placed = fd == STDOUT_FILENO || fd == STDERR_FILENO || (::fcntl(fd, F_GETFL) & O_APPEND) != 0;
+  return is_placed ? std::optional(fd) : std::nullopt;
+}
+
+struct Resolved {
+  std::string path;
+  std::optional<int> descriptor{};
+};
+
+Resolved follow_links(std::string path) {
+  char link[PATH_MAX];
+  constexpr int kMostLinks = 40;
+  for (int i = 0; i < kMostLinks; ++i) {
+    const ssize_t size = ::readlink(path.c_str(), link, sizeof link);
+    if (size <= 0) break;
+    if (const std::optional<int> fd = placed_descriptor(path)) return {std::move(path), fd};
+    const std::string to(link, size);
+    path = to[0] == '/' ? to : beside(path, to);
+  }
+  return {std::move(path)};
+}
+
 // The folder and the name that a path's last symbolic link leads to, and the file there now.
 class Place {
  public:
-  Place(std::string path, std::optional<struct stat> old) : path_(std::move(path)), old_(old) {
-    std::string resolved = path_;
-    char link[PATH_MAX];
-    constexpr int kMostLinks = 40;
-    for (int i = 0; i < kMostLinks; ++i) {
-      const ssize_t size = ::readlink(resolved.c_str(), link, sizeof link);
-      if (size <= 0) break;
-      const std::string to(link, size);
-      resolved = to[0] == '/' ? to : beside(resolved, to);
-    }
+  Place(std::string path, const std::string& resolved, const std::optional<struct stat>& old)
+      : path_(std::move(path)) {
+    if (old) old_.emplace(path_, *old);
     name_ = resolved.substr(resolved.rfind('/') + 1);
     folder_ = Fd::open(AT_FDCWD, beside(resolved, ".").c_str(), O_PATH | O_DIRECTORY);
     if (!folder_) fail("open its folder");
@@ -62,11 +88,7 @@ class Place {
   }
 
   void copy_permissions(const Fd& file) const {
-    if (!old_) return;
-    if (uninterrupted([&] { return system().fchown(file.get(), old_->st_uid, old_->st_gid); }) != 0) {
-      if_supported("set its group", [&] { return system().fchown(file.get(), -1, old_->st_gid); });
-    }
-    if_supported("set its permissions", [&] { return system().fchmod(file.get(), old_->st_mode & 0777); });
+    if (old_) old_->give_to(file);
   }
 
   void sync(const Fd& file) const {
@@ -82,21 +104,13 @@ class Place {
     if (!try_sync_folder(folder(), ".")) fail("sync its folder");
   }
 
-  // Empty if it cannot be looked up. An empty name means `at` itself.
-  static std::optional<FileId> id_of(int at, const char* name = "") {
-    struct stat status{};
-    const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
-    if (uninterrupted([&] { return system().fstatat(at, name, &status, flags); }) != 0) return {};
-    return FileId{status.st_dev, status.st_ino};
-  }
-
   void remove(const char* name) const {
     uninterrupted([&] { return system().unlinkat(folder(), name); });
   }
 
  private:
   std::string path_;
-  std::optional<struct stat> old_;
+  std::optional<Permissions> old_;
   Fd folder_;
   std::string name_;
 };
@@ -111,7 +125,7 @@ class AtomicFile final : public Target {
     // Between its creation and its lock, another save can take the file for abandoned.
     do {
       name_temporary([&](const char* name) { return (file_ = place_.create(name, O_CREAT | O_EXCL)).get(); });
-    } while (!claim(file_) || (!Place::id_of(place_.folder(), temporary_.c_str()) && errno == ENOENT));
+    } while (!claim(file_) || (!try_file_id(place_.folder(), temporary_.c_str()) && errno == ENOENT));
   }
 
   ~AtomicFile() override {
@@ -190,11 +204,17 @@ class AtomicFile final : public Target {
     // Writes that extend a file take turns. This room may not be needed, so lacking it is left for the write
     // to report.
     if (end > reserved_ && may_reserve_) {
-      const std::uint64_t from = std::exchange(reserved_, end + kReserveAhead);
+      const std::uint64_t from = std::exchange(reserved_, end + std::min(end / 4, kReserveAhead));
       may_reserve_ =
           uninterrupted([&] { return system().fallocate(file_.get(), from, reserved_ - from); }) == 0;
       if (!may_reserve_ && errno == EIO) place_.fail("reserve room");
-      if (!may_reserve_ && is_unsupported(errno)) reserved_ = from;
+      if (may_reserve_) return;
+      // A refusal can leave the disk full of what was granted first. No write has gone past `end_`.
+      if (!is_unsupported(errno) &&
+          uninterrupted([&] { return system().ftruncate(file_.get(), end_); }) != 0) {
+        place_.fail("set its size");
+      }
+      reserved_ = from;
     }
   }
 
@@ -247,13 +267,13 @@ class FileInPlace final : public Target {
     place_.remove(place_.name());
     file_ = place_.create(place_.name(), O_CREAT | O_TRUNC);
     if (!file_) place_.fail("create it");
-    id_ = Place::id_of(file_.get());
+    id_ = try_file_id(file_.get());
   }
 
   ~FileInPlace() override {
     if (whole_ || !birthplace_.is_here()) return;
     // A later save may have put its own file there.
-    const std::optional<FileId> there = Place::id_of(place_.folder(), place_.name());
+    const std::optional<FileId> there = try_file_id(place_.folder(), place_.name());
     if (!id_ || there == id_) place_.remove(place_.name());
   }
 
@@ -300,11 +320,12 @@ std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool d
   check_path(path);
   const std::optional<struct stat> old = look_up(path);
   if (old && !S_ISREG(old->st_mode)) return std::make_unique<SpecialFile>(path);
-  Place place(path, old);
+  const Resolved resolved = follow_links(path);
+  if (resolved.descriptor) return descriptor_target(*resolved.descriptor, path);
   // This is how a link in /proc/self/fd shows a memfd, or a temporary file that was unlinked.
-  if (old && old->st_nlink == 0 && std::string_view(place.name()).ends_with(" (deleted)")) {
+  if (old && old->st_nlink == 0 && resolved.path.ends_with(" (deleted)"))
     return std::make_unique<SpecialFile>(path);
-  }
+  Place place(path, resolved.path, old);
   if (atomic) return std::make_unique<AtomicFile>(std::move(place), durable);
   return std::make_unique<FileInPlace>(std::move(place), durable);
 }

@@ -65,6 +65,8 @@ class Reader {
   [[nodiscard]] virtual std::optional<FileId> file_id() const { return {}; }
   /// For such a file, a digest of its inode, size and modification time when it was opened. Otherwise 0.
   [[nodiscard]] virtual std::uint64_t stamp() const { return 0; }
+  /// Throws if such a file has been written to since then.
+  virtual void expect_unchanged() const {}
   [[nodiscard]] virtual Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {
     return Access::kPieces;
   }

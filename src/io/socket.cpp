@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <cstring>
 #include <thread>
@@ -18,8 +19,6 @@
 namespace keg::io {
 namespace {
 
-constexpr int kNewSocket = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
-
 // Room for one descriptor.
 struct alignas(cmsghdr) Control {
   char bytes[CMSG_SPACE(sizeof(int))] = {};
@@ -27,19 +26,15 @@ struct alignas(cmsghdr) Control {
 
 void wait_for(int fd, short event, const Deadline& deadline, std::string_view name, std::string_view action) {
   pollfd wanted{fd, event, 0};
-  while (::poll(&wanted, 1, static_cast<int>(deadline.check(name, action).count())) <= 0) {
-  }
+  // Even a timeout of 0 gets what is ready.
+  for (int most = 0; ::poll(&wanted, 1, most) <= 0;)
+    most = static_cast<int>(deadline.check(name, action).count());
 }
 
 int option(int fd, int name) {
   int value = 0;
   socklen_t size = sizeof value;
   return ::getsockopt(fd, SOL_SOCKET, name, &value, &size) == 0 ? value : -1;
-}
-
-void turn_on(int fd, int level, int name) {
-  const int on = 1;
-  ::setsockopt(fd, level, name, &on, sizeof on);
 }
 
 // Returns the error number, or 0.
@@ -67,6 +62,11 @@ void take_descriptors(msghdr& header, Fd& passed) {
 }
 
 }  // namespace
+
+void turn_on(int fd, int level, int name) {
+  const int on = 1;
+  ::setsockopt(fd, level, name, &on, sizeof on);
+}
 
 Socket::Socket(Fd fd) : fd_(std::move(fd)) {
   Address own;
@@ -140,6 +140,7 @@ void Socket::send(std::span<const std::span<const std::byte>> buffers, const Dea
     const ssize_t wrote =
         uninterrupted([&] { return ::sendmsg(fd(), &header, MSG_DONTWAIT | MSG_NOSIGNAL); });
     if (wrote < 0) {
+      if (errno == ECONNRESET) std::atomic_ref<bool>{was_reset_}.store(true);
       if (errno == EPIPE || errno == ECONNRESET) peer_gone();
       if (errno != EAGAIN) fail_os(errno, name_, "send");
       wait_for(fd(), POLLOUT, deadline, name_, "send");
@@ -170,7 +171,10 @@ std::size_t Socket::take(std::span<std::byte> out, int flags, const Deadline& de
       if (header.msg_control != nullptr) take_descriptors(header, *passed);
       return got;
     }
-    if (errno == ECONNRESET) return 0;
+    if (errno == ECONNRESET) {
+      std::atomic_ref<bool>{was_reset_}.store(true);
+      return 0;
+    }
     if (errno != EAGAIN) fail_os(errno, name_, "receive");
     wait_for(fd(), POLLIN, deadline, name_, "receive");
   }
@@ -182,7 +186,13 @@ std::size_t Socket::receive(std::span<std::byte> out, const Deadline& deadline, 
 
 bool Socket::wait(const Deadline& deadline) const {
   std::byte first;
-  return take({&first, 1}, MSG_PEEK, deadline, nullptr) != 0;
+  if (take({&first, 1}, MSG_PEEK, deadline, nullptr) != 0) return true;
+  expect_clean_end();
+  return false;
+}
+
+void Socket::expect_clean_end() const {
+  if (std::atomic_ref(was_reset_)) fail_os(ECONNRESET, name_, "receive", ". Messages may have been lost");
 }
 
 void Socket::expect_peer() const {
@@ -191,39 +201,5 @@ void Socket::expect_peer() const {
 }
 
 void Socket::shutdown() const { ::shutdown(fd(), SHUT_RDWR); }
-
-ListeningSocket::ListeningSocket(const std::string& address) {
-  Address wanted = resolve(address)[0];
-  const bool is_unix = wanted.family() == AF_UNIX;
-  fd_ = Fd(::socket(wanted.family(), kNewSocket, 0));
-  if (fd_ && !is_unix) turn_on(fd_.get(), SOL_SOCKET, SO_REUSEADDR);
-  Address bound;
-  if (!fd_ || ::bind(fd_.get(), wanted.get(), wanted.size) != 0 || ::listen(fd_.get(), SOMAXCONN) != 0 ||
-      ::getsockname(fd_.get(), bound.get(), &bound.size) != 0) {
-    fail_os(errno, address, "listen",
-            is_unix && errno == EADDRINUSE ? ". If nothing listens there, remove the file" : "");
-  }
-  address_ = bound.text();
-  path_ = bound.path();
-}
-
-ListeningSocket::~ListeningSocket() { close(); }
-
-void ListeningSocket::close() {
-  // A forked child leaves the file to its parent.
-  if (!is_closed_.exchange(true) && is_local() && birthplace_.is_here())
-    system().unlinkat(AT_FDCWD, path_.c_str());
-}
-
-Socket ListeningSocket::accept(const Deadline& deadline) const {
-  while (!is_closed_) {
-    Fd fd(::accept4(fd_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (fd) return Socket(std::move(fd));
-    if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) fail_os(errno, address_, "accept");
-    pollfd wanted{fd_.get(), POLLIN, 0};
-    ::poll(&wanted, 1, static_cast<int>(deadline.check(address_, "accept a connection").count()));
-  }
-  fail(Code::kInvalidArgument, "{}: the listener is closed", printable(address_));
-}
 
 }  // namespace keg::io

@@ -1,17 +1,22 @@
 #pragma once
 
-#include <atomic>
+#include <sys/socket.h>
+
 #include <cstddef>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "io/deadline.hpp"
-#include "io/fork.hpp"
 #include "io/system.hpp"
 
 // Stream sockets. channel.hpp gives the form of an address.
 namespace keg::io {
+
+inline constexpr int kNewSocket = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+/// Sets a socket option that nothing depends on.
+void turn_on(int fd, int level, int name);
 
 /// A connected socket. Its calls neither need nor change O_NONBLOCK, and raise no SIGPIPE.
 class Socket {
@@ -32,8 +37,10 @@ class Socket {
             std::uint64_t& sent, int passed = -1) const;
   /// Returns 0 if the peer is gone. A descriptor that comes with the bytes is put in `passed`, or closed.
   std::size_t receive(std::span<std::byte> out, const Deadline& deadline, Fd* passed = nullptr) const;
-  /// Returns whether a byte has come, and false if the peer is gone.
+  /// Returns whether a byte has come, and false if the peer has closed its end.
   [[nodiscard]] bool wait(const Deadline& deadline) const;
+  /// For when the peer is gone: throws if the connection was reset, which drops what was on its way.
+  void expect_clean_end() const;
   /// Throws what `send` would if the peer has closed its end.
   void expect_peer() const;
   void shutdown() const;
@@ -45,27 +52,7 @@ class Socket {
   Fd fd_;
   std::string name_;
   bool is_local_ = false;
-};
-
-class ListeningSocket {
- public:
-  explicit ListeningSocket(const std::string& address);
-  ~ListeningSocket();
-  ListeningSocket(const ListeningSocket&) = delete;
-  ListeningSocket& operator=(const ListeningSocket&) = delete;
-
-  [[nodiscard]] const std::string& address() const { return address_; }
-  [[nodiscard]] bool is_local() const { return !path_.empty(); }
-  [[nodiscard]] Socket accept(const Deadline& deadline) const;
-  /// Removes the file, and makes `accept` fail. Other processes that share the socket can go on.
-  void close();
-
- private:
-  Fd fd_;
-  std::string address_;
-  std::string path_;
-  Birthplace birthplace_;
-  std::atomic<bool> is_closed_{false};
+  mutable bool was_reset_ = false;  // the system says so only once
 };
 
 }  // namespace keg::io

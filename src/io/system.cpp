@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -41,6 +42,17 @@ int System::fallocate(int fd, off_t offset, off_t size) { return ::fallocate(fd,
 int System::ftruncate(int fd, off_t size) { return ::ftruncate(fd, size); }
 int System::fchmod(int fd, mode_t mode) { return ::fchmod(fd, mode); }
 int System::fchown(int fd, uid_t owner, gid_t group) { return ::fchown(fd, owner, group); }
+int System::may_write(const char* path) { return ::faccessat(AT_FDCWD, path, W_OK, AT_EACCESS); }
+ssize_t System::listxattr(const char* path, char* names, std::size_t size) {
+  return ::listxattr(path, names, size);
+}
+ssize_t System::getxattr(const char* path, const char* name, void* value, std::size_t size) {
+  return ::getxattr(path, name, value, size);
+}
+int System::fsetxattr(int fd, const char* name, const void* value, std::size_t size) {
+  return ::fsetxattr(fd, name, value, size, 0);
+}
+int System::fremovexattr(int fd, const char* name) { return ::fremovexattr(fd, name); }
 int System::write_behind(int fd, off_t offset, off_t size) {
   return ::sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE);
 }

@@ -28,6 +28,12 @@ class System {
   virtual int ftruncate(int fd, off_t size);
   virtual int fchmod(int fd, mode_t mode);
   virtual int fchown(int fd, uid_t owner, gid_t group);
+  /// faccessat with W_OK, for the effective user.
+  virtual int may_write(const char* path);
+  virtual ssize_t listxattr(const char* path, char* names, std::size_t size);
+  virtual ssize_t getxattr(const char* path, const char* name, void* value, std::size_t size);
+  virtual int fsetxattr(int fd, const char* name, const void* value, std::size_t size);
+  virtual int fremovexattr(int fd, const char* name);
   /// sync_file_range, to start writing without waiting.
   virtual int write_behind(int fd, off_t offset, off_t size);
   virtual int fsync(int fd);

@@ -6,6 +6,7 @@
 
 #include "core/bytes.hpp"
 #include "io/fork.hpp"
+#include "io/listener.hpp"
 #include "io/memory.hpp"
 #include "io/socket.hpp"
 #include "net/decode.hpp"
@@ -32,7 +33,11 @@ class SocketInbound final : public net::Inbound {
   static constexpr std::size_t kLeastRead = 16 << 10;
 
   std::size_t fetch(std::span<std::byte> out) override {
-    if (!size()) return socket_.receive(out, deadline_, &passed_);
+    if (!size()) {
+      const std::size_t got = socket_.receive(out, deadline_, &passed_);
+      if (got == 0 && position() == 0) socket_.expect_clean_end();
+      return got;
+    }
     if (ahead_.empty()) {
       const std::uint64_t left = *size() - position();
       if (out.size() >= std::min<std::uint64_t>(kLeastRead, left)) {
@@ -236,7 +241,8 @@ void Channel::shutdown() { impl_->socket.shutdown(); }
 Descriptor Channel::descriptor() const { return {impl_->socket.fd()}; }
 
 struct Listener::Impl {
-  Impl(const std::string& address, ChannelOptions chosen) : socket(address), options(std::move(chosen)) {
+  Impl(const std::string& address, ChannelOptions chosen)
+      : socket(address, chosen.any_user), options(std::move(chosen)) {
     check_options(options, socket.is_local(), address);
   }
   io::ListeningSocket socket;

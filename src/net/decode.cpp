@@ -62,7 +62,7 @@ void Decoding::expect(const Value& like) const {
     if (!leaf.is_tensor()) return;
     const Tensor& wanted = leaf.as_tensor();
     const Tensor* found = tensor_at(tree_, path);
-    if (found == nullptr || found->dtype() != wanted.dtype() || found->shape() != wanted.shape()) {
+    if (found == nullptr || !found->has_dtype_of(wanted) || found->shape() != wanted.shape()) {
       reader_->fail(Code::kMismatch, "expected {} at {}, found {}", describe(wanted), describe(path),
                     found != nullptr ? describe(*found) : "no tensor");
     }
@@ -193,7 +193,7 @@ static Value decode(std::span<const std::span<Byte>> buffers, const std::shared_
     reader = std::move(joined);
   }
   const std::uint64_t most = size + std::min(options.limits.max_inflated_bytes, UINT64_MAX - size);
-  return Decoding(std::move(reader), options, most, "max_inflated_bytes").finish();
+  return Decoding(std::move(reader), options, most, "max_inflated_bytes").finish(options.mmap);
 }
 
 }  // namespace net

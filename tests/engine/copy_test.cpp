@@ -117,7 +117,7 @@ TEST(Copy, ReadsAnInputThatItsDestinationsLieIn) {
   Bytes bytes(Message(List{low_bytes(1), low_bytes(2)}).size());
   Message(List{low_bytes(1), low_bytes(2)}).copy_to(bytes);
   const std::span<std::byte> buffer(bytes);
-  const Value views = decode_message({&buffer, 1});
+  const Value views = decode_message({&buffer, 1}, {}, {.mmap = true});
   load_into(bytes, List{views[1], views[0]});
   EXPECT_EQ(views, Value(List{low_bytes(2), low_bytes(1)}));
 }

@@ -234,8 +234,10 @@ bool message(Data bytes) {
   const std::size_t cut = codec::crc32c(whole) % (whole.size() + 1);
   const Bytes front(whole.begin(), whole.begin() + cut);
   const Data buffers[] = {front, whole.subspan(cut)};
-  const bool decodes =
-      works([&] { save_again(decode_message(buffers, {}, options.read), {.format = "keg"}); });
+  const bool decodes = works([&] {
+    save_again(decode_message(buffers, {}, {.mmap = bytes.size() % 2 == 0, .limits = options.read.limits}),
+               {.format = "keg"});
+  });
 
   const auto receive = [&](std::span<std::byte> out) {
     if (out.size() > bytes.size()) throw Error(Code::kTruncated, "the sender has gone");

@@ -59,7 +59,9 @@ TEST(Message, DecodesToViewsWhereAlignedAndToCopiesWhereNot) {
         std::make_shared<Tensor>(Tensor::empty(DType::kU8, {static_cast<std::int64_t>(message.size()) + 1}));
     const std::span<std::byte> bytes(room->data() + shift, message.size());
     message.copy_to(bytes);
-    const Value found = decode_message(bytes, std::exchange(room, nullptr));
+    const std::byte* copied = data_of(decode_message(bytes)["w"]);
+    EXPECT_FALSE(copied >= bytes.data() && copied < bytes.data() + bytes.size());
+    const Value found = decode_message(bytes, std::exchange(room, nullptr), {.mmap = true});
     const std::byte* w = data_of(found["w"]);
     EXPECT_EQ(found, state);
     EXPECT_EQ(w >= bytes.data() && w < bytes.data() + bytes.size(), shift == 0);
@@ -67,7 +69,7 @@ TEST(Message, DecodesToViewsWhereAlignedAndToCopiesWhereNot) {
     EXPECT_EQ(found["w"].as_tensor().is_writable(), shift == 1);
     EXPECT_TRUE(found["w"].as_tensor().is_tied_to(found["w2"].as_tensor()));
   }
-  EXPECT_EQ(data_of(decode_message(message.buffers())["v"]), data_of(state["v"]));
+  EXPECT_EQ(data_of(decode_message(message.buffers(), {}, {.mmap = true})["v"]), data_of(state["v"]));
 }
 
 TEST(Message, MayBeSplitAtEveryByteAndIsRefusedIfCutOrChanged) {
@@ -77,6 +79,7 @@ TEST(Message, MayBeSplitAtEveryByteAndIsRefusedIfCutOrChanged) {
     SCOPED_TRACE(at);
     const Span parts[] = {Span(bytes).first(at), Span(bytes).subspan(at)};
     EXPECT_EQ(decode_message(parts), state);
+    EXPECT_EQ(decode_message(parts, {}, {.mmap = true}), state);
     EXPECT_FAILS(decode_message(parts[0]), Code::kTruncated);
     bytes[at] ^= std::byte{1};
     // Padding is not looked at, and changes no value.
@@ -96,6 +99,7 @@ TEST(Message, NamesADamagedTensor) {
     Bytes bytes = joined(Message(state));
     damage(bytes, state[name]);
     EXPECT_FAILS(decode_message(bytes), Code::kCorrupt, std::string("\"") + name + "\"", "crc32c");
+    EXPECT_FAILS(decode_message(bytes, {}, {.mmap = true}), Code::kCorrupt, "crc32c");
     EXPECT_FALSE(decode_message(bytes, {}, {.verify = false}) == state);
   }
 }
@@ -141,7 +145,7 @@ struct Push {
 TEST(Message, CarriesAStructWithoutCopyingItsTensors) {
   const Push push{3, "layer", ramp(64)};
   const Message message(to_value(push));
-  const auto found = from_value<Push>(decode_message(message.buffers()));
+  const auto found = from_value<Push>(decode_message(message.buffers(), {}, {.mmap = true}));
   EXPECT_EQ(found.step, 3);
   EXPECT_EQ(found.name, "layer");
   EXPECT_TRUE(found.gradient.is_tied_to(push.gradient));

@@ -60,10 +60,11 @@ def test_buffers_point_at_the_arrays_and_keep_them_alive():
     assert_same(tensorkeg.loads(b"".join(buffers)), sample())
 
 
-def test_decoding_gives_views_of_writable_buffers_only():
+def test_decoding_gives_views_only_when_asked_and_of_writable_buffers():
     data = bytes(Message(sample()))
     for buffer in (data, bytearray(data), np.frombuffer(data, np.uint8).copy()):
-        found = decode_message(buffer)
+        assert not np.shares_memory(decode_message(buffer)["embed"], np.frombuffer(buffer, np.uint8))
+        found = decode_message(buffer, copy=False)
         assert_same(found, sample())
         assert found["embed"] is found["head"]
         assert found["embed"].flags.writeable

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <grp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +18,11 @@ inline pid_t start_child(const std::function<bool()>& work) {
   } catch (...) {
     ::_exit(2);
   }
+}
+
+/// For a child of root's.
+inline bool become_user(uid_t user) {
+  return ::setgroups(0, nullptr) == 0 && ::setgid(user) == 0 && ::setuid(user) == 0;
 }
 
 /// Waits for it. True if its work returned true.

@@ -52,6 +52,19 @@ int Faults::fchmod(int fd, mode_t mode) {
 int Faults::fchown(int fd, uid_t owner, gid_t group) {
   return fails({.name = "fchown", .fd = fd}) ? -1 : System::fchown(fd, owner, group);
 }
+int Faults::may_write(const char* path) { return fails({"faccessat"}) ? -1 : System::may_write(path); }
+ssize_t Faults::listxattr(const char* path, char* names, std::size_t size) {
+  return fails({"listxattr"}) ? -1 : System::listxattr(path, names, size);
+}
+ssize_t Faults::getxattr(const char* path, const char* name, void* value, std::size_t size) {
+  return fails({"getxattr"}) ? -1 : System::getxattr(path, name, value, size);
+}
+int Faults::fsetxattr(int fd, const char* name, const void* value, std::size_t size) {
+  return fails({"fsetxattr", fd}) ? -1 : System::fsetxattr(fd, name, value, size);
+}
+int Faults::fremovexattr(int fd, const char* name) {
+  return fails({"fremovexattr", fd}) ? -1 : System::fremovexattr(fd, name);
+}
 int Faults::write_behind(int fd, off_t offset, off_t size) {
   return fails({.name = "write_behind", .fd = fd}) ? -1 : System::write_behind(fd, offset, size);
 }

@@ -39,6 +39,11 @@ class Faults : public io::System {
   int ftruncate(int fd, off_t size) override;
   int fchmod(int fd, mode_t mode) override;
   int fchown(int fd, uid_t owner, gid_t group) override;
+  int may_write(const char* path) override;
+  ssize_t listxattr(const char* path, char* names, std::size_t size) override;
+  ssize_t getxattr(const char* path, const char* name, void* value, std::size_t size) override;
+  int fsetxattr(int fd, const char* name, const void* value, std::size_t size) override;
+  int fremovexattr(int fd, const char* name) override;
   int write_behind(int fd, off_t offset, off_t size) override;
   int fsync(int fd) override;
   int flock(int fd, int operation) override;

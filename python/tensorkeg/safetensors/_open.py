@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._errors import make_error
@@ -55,6 +55,16 @@ def checked_tensors(
         if not isinstance(key, str) or not isinstance(text, str):
             raise make_error("unsupported", f"metadata must map str to str, not {key!r} to {text!r}")
     return dict(tensors)
+
+
+def untied(arrays: dict[str, Any], copy: Callable[[Any], Any]) -> dict[str, Any]:
+    """From the stock library, each name has an array that can be changed by itself."""
+    seen = set()
+    for name, array in arrays.items():
+        if id(array) in seen:
+            arrays[name] = copy(array)
+        seen.add(id(array))
+    return arrays
 
 
 class PySafeSlice:
@@ -111,7 +121,9 @@ class safe_open:
         return self._file.read(name)
 
     def get_tensors(self) -> dict[str, Any]:
-        return dict(self._file.read())
+        return untied(
+            dict(self._file.read()), lambda array: array.clone() if hasattr(array, "clone") else array.copy()
+        )
 
     def get_slice(self, name: str) -> PySafeSlice:
         return PySafeSlice(self._file[name])

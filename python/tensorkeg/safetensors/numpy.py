@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import _calls
 from .._places import Path
-from ._open import checked_tensors, safe_open, wants_mapping
+from ._open import checked_tensors, safe_open, untied, wants_mapping
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
@@ -35,22 +35,12 @@ def save_file(
     _calls.save(arrays, filename, format="safetensors", metadata=metadata, durable=durable)
 
 
-def _untied(arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """The stock library saves one array under two names, and loads two that can be changed separately."""
-    seen = set()
-    for name, array in arrays.items():
-        if id(array) in seen:
-            arrays[name] = array.copy()
-        seen.add(id(array))
-    return arrays
-
-
 def load(data: bytes) -> dict[str, NDArray[Any]]:
     """Reads and checks the bytes of a safetensors file."""
-    return _untied(_calls.loads(data, framework="numpy"))
+    return untied(_calls.loads(data, framework="numpy"), np.copy)
 
 
 def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
     """Reads and checks a file. With either backend, each array gets memory of its own."""
     wants_mapping(backend)
-    return _untied(_calls.load(filename, framework="numpy"))
+    return untied(_calls.load(filename, framework="numpy"), np.copy)

@@ -7,7 +7,7 @@ import torch
 
 from .. import _calls
 from .._places import Path
-from ._open import checked_tensors, safe_open, wants_mapping
+from ._open import checked_tensors, safe_open, untied, wants_mapping
 
 __all__ = [
     "load",
@@ -45,12 +45,13 @@ def save_file(
 
 def load(data: bytes) -> dict[str, torch.Tensor]:
     """Reads and checks the bytes of a safetensors file."""
-    return _calls.loads(data, framework="torch")
+    return untied(_calls.loads(data, framework="torch"), torch.clone)
 
 
-def load_file(filename: Path, device: Any = "cpu", *, backend: str = "mmap") -> dict[str, torch.Tensor]:
-    """Reads and checks a file. The backend "mmap" maps it privately, and "pread" copies it."""
-    return _calls.load(filename, framework="torch", device=device, mmap=wants_mapping(backend))
+def load_file(filename: Path, device: Any = "cpu", *, backend: str = "pread") -> dict[str, torch.Tensor]:
+    """Reads and checks a file. The backend "mmap" maps it, so it must not be written to in place meanwhile."""
+    loaded = _calls.load(filename, framework="torch", device=device, mmap=wants_mapping(backend))
+    return untied(loaded, torch.clone)
 
 
 def storage_ptr(tensor: torch.Tensor) -> int:
@@ -122,7 +123,12 @@ def save_model(
 
 
 def load_model(
-    model: torch.nn.Module, filename: Path, strict: bool = True, device: Any = "cpu", *, backend: str = "mmap"
+    model: torch.nn.Module,
+    filename: Path,
+    strict: bool = True,
+    device: Any = "cpu",
+    *,
+    backend: str = "pread",
 ) -> tuple[set[str], list[str]]:
     """Loads what `save_model` saved.
 
