@@ -20,18 +20,6 @@ constexpr bool agree([[maybe_unused]] std::uint32_t found, [[maybe_unused]] std:
 #endif
 }
 
-inline constexpr std::uint32_t kCastagnoli = 0x82f63b78;
-
-/// Polynomials over GF(2) in reflected form: the top bit is the constant term.
-constexpr std::uint32_t crc_multiply(std::uint32_t a, std::uint32_t b, std::uint32_t modulus) {
-  std::uint32_t product = 0;
-  for (; a != 0; a <<= 1) {
-    product ^= b & (0 - (a >> 31));
-    b = (b >> 1) ^ (modulus & (0 - (b & 1)));
-  }
-  return product;
-}
-
 /// The share of a part in the CRC of a whole, in which `following` bytes come after it. The XOR of the shares
 /// of all parts is the whole's CRC, so parts may be summed in any order.
 std::uint32_t crc32c_share(std::uint32_t part, std::uint64_t following);

@@ -14,6 +14,20 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "bit arrays are read as words");
 
+// How a block tells which of its values are 0.
+enum Mode : Byte {
+  kDense = 0,   // It does not.
+  kMasked = 1,  // By a bit for each value.
+  kSigned = 2,  // The same, with the signs stored apart so that -0.0 counts: pruning leaves many.
+  kSparse = 3,  // By the gaps between the others.
+};
+
+// In the chunk's first byte, beside the width.
+constexpr std::size_t kExponentFlag = 0x10;
+// A gap of this size is not followed by a value.
+constexpr Byte kLongGap = 255;
+// The format's bound on the values of a sparse block: they fit in one plane's buffer.
+constexpr std::size_t kMaxSparseValues = kBlockValues / kMaxValueBytes;
 // Gaps take a byte each. They beat a coded bit array when fewer than one value in this many is not 0.
 constexpr std::size_t kSparseRatio = 32;
 // A mask pays when at least one value in this many is 0.
@@ -280,9 +294,11 @@ std::optional<std::size_t> float_encode(const Kernels& kernels, std::span<const 
 bool float_decode(const Kernels& kernels, std::span<const std::byte> stored, bool is_delta,
                   std::span<std::byte> chunk) {
   Cursor<const Byte> cursor({reinterpret_cast<const Byte*>(stored.data()), stored.size()});
-  Layout layout;
-  if (!read_layout(get(cursor, 1), chunk.size(), layout)) return false;
-  const std::size_t width = layout.width;
+  const std::size_t first = get(cursor, 1);
+  const std::size_t width = first & ~kExponentFlag;
+  const Layout layout{static_cast<int>(width), (first & kExponentFlag) != 0};
+  if (!std::has_single_bit(width) || width > kMaxValueBytes || chunk.size() % width != 0) return false;
+  if (layout.exponent && width == 1) return false;
   BlockDecoder decoder(kernels, layout, is_delta, cursor);
   for (std::size_t at = 0; at < chunk.size(); at += kBlockValues * width) {
     const std::size_t count = std::min(kBlockValues, (chunk.size() - at) / width);

@@ -9,6 +9,8 @@
 namespace keg::codec {
 namespace {
 
+// In the byte that counts the tiers: what they leave is one byte, repeated.
+constexpr std::size_t kConstantRest = 0x80;
 constexpr std::size_t kHeaderBytes = 2;
 
 bool is_constant(const Byte* bytes, std::size_t count) {

@@ -11,9 +11,6 @@ namespace keg::codec {
 /// The most values in a block, and so the most bytes in a plane.
 inline constexpr std::size_t kBlockValues = 32768;
 
-/// In the byte that counts the tiers: what they leave is one byte, repeated.
-inline constexpr std::size_t kConstantRest = 0x80;
-
 /// Room for a padded plane. The odd size keeps neighbours out of each other's cache sets.
 struct alignas(64) PlaneBuffer {
   Byte bytes[kBlockValues + 5 * kPadding];
@@ -23,16 +20,16 @@ struct alignas(64) PlaneBuffer {
 template <class T>
 class Cursor {
  public:
-  constexpr explicit Cursor(std::span<T> bytes) : next_(bytes.data()), left_(bytes.size()) {}
+  explicit Cursor(std::span<T> bytes) : next_(bytes.data()), left_(bytes.size()) {}
 
-  [[nodiscard]] constexpr T* take(std::size_t size) {
+  [[nodiscard]] T* take(std::size_t size) {
     if (next_ == nullptr || size > left_) return next_ = nullptr;
     left_ -= size;
     next_ += size;
     return next_ - size;
   }
-  [[nodiscard]] constexpr bool ok() const { return next_ != nullptr; }
-  [[nodiscard]] constexpr std::size_t left() const { return left_; }
+  [[nodiscard]] bool ok() const { return next_ != nullptr; }
+  [[nodiscard]] std::size_t left() const { return left_; }
 
  private:
   T* next_;
@@ -44,7 +41,7 @@ inline void put(Cursor<Byte>& out, std::size_t number, int bytes) {
   Byte* to = out.take(bytes);
   for (int i = 0; to != nullptr && i < bytes; ++i) to[i] = number >> (8 * i);
 }
-constexpr std::size_t get(Cursor<const Byte>& in, int bytes) {
+inline std::size_t get(Cursor<const Byte>& in, int bytes) {
   const Byte* from = in.take(bytes);
   return from == nullptr ? 0 : from[0] | (bytes == 2 ? from[1] << 8 : 0);
 }

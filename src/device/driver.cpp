@@ -8,34 +8,30 @@
 namespace keg::device {
 namespace {
 
-// As many as one call can use: 16 threads, each with two buffers in each direction and two to decode from.
-constexpr std::size_t kMostIdle = 96;
+// As many as one call can use: 16 threads, each with two buffers in each direction.
+constexpr std::size_t kMostIdle = 64;
 
 Device::Type replaced_type = Device::kCpu;
 Driver* replacement = nullptr;
 
 }  // namespace
 
-void Pinned::take_from(Driver& driver, Device device) {
-  if (memory_ && driver_ == &driver) return;
-  give_back();
-  driver_ = &driver;
+std::shared_ptr<std::byte> Driver::take_pinned(Device device) {
   {
-    const std::lock_guard lock(driver.mutex_);
-    driver.idle_.reserve(kMostIdle);  // so that `give_back` cannot fail
-    if (!driver.idle_.empty()) {
-      memory_ = std::move(driver.idle_.back());
-      return driver.idle_.pop_back();
+    const std::lock_guard lock(mutex_);
+    idle_.reserve(kMostIdle);  // so that `give_back` cannot fail
+    if (!idle_.empty()) {
+      std::shared_ptr<std::byte> pinned = std::move(idle_.back());
+      idle_.pop_back();
+      return pinned;
     }
   }
-  memory_ = driver.pin(device, kPinnedBytes);
+  return pin(device, kPinnedBytes);
 }
 
-void Pinned::give_back() noexcept {
-  std::shared_ptr<std::byte> memory = std::move(memory_);
-  if (!memory) return;
-  const std::lock_guard lock(driver_->mutex_);
-  if (driver_->idle_.size() < kMostIdle) driver_->idle_.push_back(std::move(memory));
+void Driver::give_back(std::shared_ptr<std::byte> pinned) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (idle_.size() < kMostIdle) idle_.push_back(std::move(pinned));
 }
 
 Driver& driver_for(Device device) {

@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include "device/coded_chunk.hpp"
 #include "tensorkeg/tensor.hpp"
 
 namespace keg::device {
@@ -60,39 +59,16 @@ class Driver {
   /// themselves and among other transfers. If it throws, none is left running.
   virtual std::unique_ptr<Transfer> start(Queue queue, Direction direction, std::span<const Rows> copies) = 0;
 
-  /// Whether `start_decoding` may be called. If not, the CPU has to decode.
-  virtual bool can_decode(Device device) = 0;
-  /// Starts copying `stored` to the device, and checking and decoding the chunks in it there. Both spans lie
-  /// in one pinned buffer. It does not wait for any stream. If it throws, nothing is left running.
-  virtual std::unique_ptr<Transfer> start_decoding(Device device, std::span<const std::byte> stored,
-                                                   std::span<CodedChunk> chunks) = 0;
+  /// kPinnedBytes of host memory that serves all the driver's devices. Pinning is slow, so buffers that are
+  /// given back are kept for later calls.
+  std::shared_ptr<std::byte> take_pinned(Device device);
+  void give_back(std::shared_ptr<std::byte> pinned) noexcept;
 
  private:
-  friend class Pinned;
   virtual std::shared_ptr<std::byte> pin(Device device, std::uint64_t size) = 0;
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<std::byte>> idle_;
-};
-
-/// Nothing, or kPinnedBytes of host memory that serves all the devices of one driver. Pinning is slow, so the
-/// driver keeps it for later calls.
-class Pinned {
- public:
-  Pinned() = default;
-  Pinned(const Pinned&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
-  ~Pinned() { give_back(); }
-
-  /// Does nothing if it has that driver's memory already.
-  void take_from(Driver& driver, Device device);
-  [[nodiscard]] std::byte* get() const { return memory_.get(); }
-
- private:
-  void give_back() noexcept;
-
-  Driver* driver_ = nullptr;
-  std::shared_ptr<std::byte> memory_;
 };
 
 /// Throws kUnsupported, with the reason, if this build or this machine has none.

@@ -29,6 +29,11 @@ bool Ring::Piece::continues(const Piece& last) const {
          (out == nullptr || out == last.out + last.size);
 }
 
+void Ring::Slot::release() noexcept {
+  transfers.clear();
+  if (pinned) driver->give_back(std::move(pinned));
+}
+
 void Ring::download(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out) {
   Piece piece{&tensor, position, out.size(), out.data()};
   place(piece);
@@ -52,7 +57,11 @@ std::byte* Ring::place(Piece& piece) {
     turn();
   }
   Slot& slot = slots_[current_];
-  slot.pinned.take_from(driver_for(piece.tensor->device()), piece.tensor->device());
+  if (Driver& driver = driver_for(piece.tensor->device()); !slot.pinned || slot.driver != &driver) {
+    slot.release();
+    slot.driver = &driver;
+    slot.pinned = driver.take_pinned(piece.tensor->device());
+  }
   piece.at = 0;
   return slot.pinned.get();
 }
@@ -92,7 +101,7 @@ void Ring::start(Slot& slot) {
     }
     const Queue queue = queue_of(tensor);
     if (i + 1 == slot.pieces.size() || queue_of(*slot.pieces[i + 1].tensor) != queue) {
-      slot.transfers.push_back(driver_for(queue.device).start(queue, direction_, copies));
+      slot.transfers.push_back(slot.driver->start(queue, direction_, copies));
       copies.clear();
     }
   }

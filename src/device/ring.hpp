@@ -46,9 +46,13 @@ class Ring {
     [[nodiscard]] bool continues(const Piece& last) const;
   };
   struct Slot {
-    Pinned pinned;
+    ~Slot() { release(); }
+    void release() noexcept;
+
+    Driver* driver = nullptr;
+    std::shared_ptr<std::byte> pinned;
     std::vector<Piece> pieces;
-    std::vector<std::unique_ptr<Transfer>> transfers;  // after `pinned`, which must outlive them
+    std::vector<std::unique_ptr<Transfer>> transfers;
   };
 
   std::byte* place(Piece& piece);

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "codec/checksum.hpp"
-#include "core/bytes.hpp"
 #include "core/tensor.hpp"
 #include "engine/chunk.hpp"
 #include "engine/read.hpp"
@@ -12,46 +11,9 @@
 namespace keg::engine {
 namespace {
 
-// A team of lanes would be mostly idle on less.
-constexpr std::uint64_t kLeastDecodedOnDevice = 32 << 10;
-
 device::Ring& ring(std::unique_ptr<device::Ring>& ring, device::Direction direction) {
   if (!ring) ring = std::make_unique<device::Ring>(direction);
   return *ring;
-}
-
-// The CPU goes over a chunk that the device refused, to name the cause.
-[[noreturn]] void blame(const Segment& segment, const std::byte* stored, bool verify) {
-  const Blob& blob = *segment.blob;
-  if (verify) blob.check(*segment.chunk, stored);
-  io::Buffer out;
-  decode_chunk(blob, *segment.chunk, stored, out.get(segment.size));
-  blob.fail(Code::kIo,
-            fmt::format("the bytes at offset {} are sound, but were damaged on {} or on the way there",
-                        segment.stored_offset, to_string(segment.onto->device())));
-}
-
-bool device_decodes(const Segment& segment) {
-  const Device device = segment.onto->device();
-  return segment.chunk != nullptr && segment.chunk->codec == codec::Id::kFloat && segment.runs == nullptr &&
-         segment.size == segment.length && segment.size >= kLeastDecodedOnDevice &&
-         segment.onto->is_dense() && device::driver_for(device).can_decode(device);
-}
-
-void decode_on_device(const Segment& segment, const std::byte* stored, bool verify, Scratch& scratch) {
-  if (!scratch.decoding) scratch.decoding = std::make_unique<device::Decoding>();
-  const auto fill = [&](std::byte* pinned) {
-    if (stored == nullptr)
-      return segment.blob->reader->read(segment.stored_offset, {pinned, segment.stored_size});
-    std::memcpy(pinned, stored, segment.stored_size);
-  };
-  scratch.decoding->add(device::queue_of(*segment.onto),
-                        {.to = segment.onto->data() + segment.position,
-                         .size = segment.size,
-                         .stored_size = segment.stored_size,
-                         .crc = segment.chunk->crc,
-                         .verify = verify},
-                        fill, [&segment, verify](const std::byte* bytes) { blame(segment, bytes, verify); });
 }
 
 void upload(Segment segment, const std::byte* stored, bool verify, Scratch& scratch) {
@@ -73,10 +35,7 @@ void run_from_memory(const Segment& segment, Scratch& scratch) {
 }  // namespace
 
 void run_segment(const Segment& segment, const std::byte* stored, bool verify, Scratch& scratch) {
-  if (segment.onto != nullptr) {
-    if (device_decodes(segment)) return decode_on_device(segment, stored, verify, scratch);
-    return upload(segment, stored, verify, scratch);
-  }
+  if (segment.onto != nullptr) return upload(segment, stored, verify, scratch);
   if (segment.blob == nullptr) return run_from_memory(segment, scratch);
   const Blob& blob = *segment.blob;
 

@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include "core/strided.hpp"
-#include "device/decoding.hpp"
 #include "device/ring.hpp"
 #include "engine/blob.hpp"
 #include "io/memory.hpp"
@@ -43,18 +42,16 @@ struct Scratch {
   /// Made when a device is first met.
   std::unique_ptr<device::Ring> uploads;
   std::unique_ptr<device::Ring> downloads;
-  std::unique_ptr<device::Decoding> decoding;
 
   /// Segments from and to devices have been delivered only when this returns.
   void finish() const {
     if (uploads) uploads->finish();
     if (downloads) downloads->finish();
-    if (decoding) decoding->finish();
   }
 };
 
 /// Checks, decodes and delivers a segment while its bytes are in the cache. It reads them too, if `stored`
-/// is null. The segment must outlive `scratch.finish()`.
+/// is null.
 void run_segment(const Segment& segment, const std::byte* stored, bool verify, Scratch& scratch);
 
 }  // namespace keg::engine

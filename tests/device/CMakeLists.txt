@@ -9,8 +9,8 @@ set_property(SOURCE cuda_rig.cpp TARGET_DIRECTORY device_test PROPERTY COMPILE_O
 set_property(SOURCE fixture.cpp TARGET_DIRECTORY device_test PROPERTY COMPILE_DEFINITIONS TENSORKEG_CUDA)
 
 add_library(mock_cuda SHARED mock/driver.cpp)
-target_include_directories(mock_cuda PRIVATE .. ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-target_compile_options(mock_cuda PRIVATE ${cuda_options} -O1)
+target_include_directories(mock_cuda PRIVATE ..)
+target_compile_options(mock_cuda PRIVATE ${cuda_options})
 set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY mock)
 add_dependencies(device_test mock_cuda)
 

@@ -59,10 +59,6 @@ class CudaRig final : public Rig, device::cuda::Library {
   }
 
   bool fail_after(int calls) override { return mock_fail_after_ == nullptr || mock_fail_after_(calls) != 0; }
-  std::optional<int> decoded_chunks() override {
-    const auto count = reinterpret_cast<int (*)()>(::dlsym(library_, "mock_decoded_chunks"));
-    return count != nullptr ? std::optional(count()) : std::nullopt;
-  }
   int leftovers() override {
     CUcontext current = nullptr;
     check(cuCtxGetCurrent(&current));
@@ -92,6 +88,7 @@ class CudaRig final : public Rig, device::cuda::Library {
   KEG_CUDA_FUNCTION(cuMemcpyDtoH);
   KEG_CUDA_FUNCTION(cuMemcpyHtoD);
   KEG_CUDA_FUNCTION(cuStreamBeginCapture);
+  KEG_CUDA_FUNCTION(cuStreamCreate);
   KEG_CUDA_FUNCTION(cuStreamEndCapture);
 
   void* library_ = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);

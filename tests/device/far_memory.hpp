@@ -8,8 +8,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "device/lane_decoder.hpp"
-
 namespace keg::test {
 
 /// Ends the program, for a rule whose breach a real device might not report.
@@ -59,14 +57,6 @@ class FarMemory {
     require(size != 0 && size <= block.size, "a copy must lie within one live allocation");
     require(block.device == device, "a copy must be queued on the device that has the memory");
     return block.bytes;
-  }
-
-  /// What the kernel does for one chunk.
-  void decode(int device, device::CodedChunk& chunk, const std::byte* buffer) const {
-    require(chunk.at % 16 == 0, "stored bytes must be aligned");
-    device::CodedChunk near = chunk;
-    near.to = bytes(device, chunk.to, chunk.size);
-    chunk.is_done = device::lanes::decode(near, buffer);
   }
 
   [[nodiscard]] std::size_t block_count() const { return blocks_.size(); }

@@ -41,7 +41,6 @@ class LateRig final : public Rig, public device::Driver {
   void capture(Queue queue, bool on) override { stream_of(queue).is_capturing = on; }
 
   bool fail_after(int calls) override { return std::exchange(calls_left_, calls) >= 0; }
-  std::optional<int> decoded_chunks() override { return decoded_chunks_; }
   int leftovers() override { return static_cast<int>(memory_.block_count()) + unfinished_; }
 
   void expect(Device device) override {
@@ -73,28 +72,7 @@ class LateRig final : public Rig, public device::Driver {
     const std::lock_guard lock(mutex_);
     count_call(queue.device);
     ++unfinished_;
-    return std::make_unique<LateTransfer>(*this, queue.device,
-                                          [=, this, all = std::vector(copies.begin(), copies.end())] {
-                                            synchronise(queue);
-                                            for (const Rows& rows : std::views::reverse(all))
-                                              copy_rows(queue.device, direction, rows);
-                                          });
-  }
-
-  bool can_decode(Device device) override { return device.index == 0; }
-  std::unique_ptr<device::Transfer> start_decoding(Device device, std::span<const std::byte> stored,
-                                                   std::span<device::CodedChunk> chunks) override {
-    const std::lock_guard lock(mutex_);
-    count_call(device);
-    ++unfinished_;
-    return std::make_unique<LateTransfer>(*this, device, [=, this] {
-      for (device::CodedChunk& chunk : std::views::reverse(chunks)) {
-        require(chunk.at + chunk.stored_size <= stored.size(),
-                "a chunk must be among the bytes that are copied");
-        memory_.decode(device.index, chunk, stored.data());
-        ++decoded_chunks_;
-      }
-    });
+    return std::make_unique<LateTransfer>(*this, queue, direction, copies);
   }
 
  private:
@@ -107,8 +85,8 @@ class LateRig final : public Rig, public device::Driver {
 
   class LateTransfer final : public device::Transfer {
    public:
-    LateTransfer(LateRig& rig, Device device, std::function<void()> work)
-        : rig_(rig), device_(device), work_(std::move(work)) {}
+    LateTransfer(LateRig& rig, Queue queue, Direction direction, std::span<const Rows> copies)
+        : rig_(rig), queue_(queue), direction_(direction), copies_(copies.begin(), copies.end()) {}
     ~LateTransfer() override {
       const std::lock_guard lock(rig_.mutex_);
       run();
@@ -116,31 +94,32 @@ class LateRig final : public Rig, public device::Driver {
     }
     void wait() override {
       const std::lock_guard lock(rig_.mutex_);
-      rig_.count_call(device_);
+      rig_.count_call(queue_.device);
       run();
     }
 
    private:
     void run() {
-      if (work_) std::exchange(work_, nullptr)();
+      rig_.synchronise(queue_);
+      for (const Rows& rows : std::views::reverse(copies_)) {
+        require(rows.device_pitch >= rows.width && rows.pinned_pitch >= rows.width, "rows must not overlap");
+        std::byte* far = rig_.memory_.bytes(queue_.device.index, rows.device,
+                                            (rows.count - 1) * rows.device_pitch + rows.width);
+        for (std::uint64_t row = 0; row < rows.count; ++row) {
+          std::byte* to = far + row * rows.device_pitch;
+          std::byte* from = rows.pinned + row * rows.pinned_pitch;
+          if (direction_ == Direction::kToHost) std::swap(to, from);
+          std::memcpy(to, from, rows.width);
+        }
+      }
+      copies_.clear();
     }
 
     LateRig& rig_;
-    Device device_;
-    std::function<void()> work_;
+    Queue queue_;
+    Direction direction_;
+    std::vector<Rows> copies_;
   };
-
-  void copy_rows(Device device, Direction direction, const Rows& rows) const {
-    require(rows.device_pitch >= rows.width && rows.pinned_pitch >= rows.width, "rows must not overlap");
-    std::byte* far =
-        memory_.bytes(device.index, rows.device, (rows.count - 1) * rows.device_pitch + rows.width);
-    for (std::uint64_t row = 0; row < rows.count; ++row) {
-      std::byte* to = far + row * rows.device_pitch;
-      std::byte* from = rows.pinned + row * rows.pinned_pitch;
-      if (direction == Direction::kToHost) std::swap(to, from);
-      std::memcpy(to, from, rows.width);
-    }
-  }
 
   std::shared_ptr<std::byte> pin(Device /*device*/, std::uint64_t size) override {
     return {new std::byte[size], std::default_delete<std::byte[]>()};
@@ -158,7 +137,6 @@ class LateRig final : public Rig, public device::Driver {
   FarMemory memory_;
   std::deque<Stream> streams_{Stream(0), Stream(1)};  // the default streams come first
   int unfinished_ = 0;
-  int decoded_chunks_ = 0;
   int calls_left_ = -1;
 };
 

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "device/driver.hpp"
@@ -32,8 +31,6 @@ class Rig {
   /// Makes one call fail, after `calls` that succeed. A negative number undoes it. Returns whether an earlier
   /// failure was still to come. A real device has none.
   virtual bool fail_after(int /*calls*/) { return true; }
-  /// How many chunks a simulated device has decoded. Empty for a real one.
-  virtual std::optional<int> decoded_chunks() = 0;
   /// The allocations, events and unfinished copies that a simulated device has now.
   virtual int leftovers() { return 0; }
 };

@@ -7,7 +7,6 @@
 #include "codec/floats.hpp"
 #include "codec/samples.hpp"
 #include "core/bytes.hpp"
-#include "device/lane_decoder.hpp"
 #include "fuzz/targets.hpp"
 
 namespace keg::fuzz {
@@ -89,16 +88,6 @@ bool kernels(Data bytes) {
   const Results scalar = results_of(codec::kScalarKernels, input);
   for (const codec::Kernels* other : codec::usable_kernels().subspan(1))
     require(results_of(*other, input) == scalar, "each kernel gives what the scalar one does");
-  if (!codec::needs_base(input.id) && input.stored.size() <= codec::kChunkBytes) {
-    const Bytes stored(input.stored.begin(), input.stored.end());
-    std::optional<Bytes> decoded(std::in_place, input.size, kBaseByte);
-    const device::CodedChunk coded{.to = decoded->data(),
-                                   .size = static_cast<std::uint32_t>(input.size),
-                                   .stored_size = static_cast<std::uint32_t>(stored.size()),
-                                   .crc = codec::crc32c(stored)};
-    if (!device::lanes::decode(coded, stored.data())) decoded.reset();
-    require(decoded == scalar.decoded, "the GPU's decoder gives what the scalar kernel does");
-  }
   return scalar.decoded.has_value();
 }
 

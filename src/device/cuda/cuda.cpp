@@ -4,13 +4,14 @@
 #include <array>
 
 #include "core/text.hpp"
-#include "device/cuda/decoder.hpp"
-#include "device/cuda/gpu.hpp"
+#include "device/cuda/library.hpp"
 
 // Copies go on the caller's own stream, in the device's primary context, which is the one that the CUDA
 // runtime and torch use. Stream order then puts them after the caller's work.
 namespace keg::device::cuda {
 namespace {
+
+CUdeviceptr address_of(const std::byte* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
 
 // On one of our threads, CU_STREAM_PER_THREAD would mean that thread's stream and not the caller's. The
 // legacy stream waits for the per-thread streams of all threads.
@@ -19,6 +20,44 @@ CUstream stream_of(Queue queue) {
              ? CU_STREAM_LEGACY
              : static_cast<CUstream>(queue.stream);
 }
+
+// One device. Its primary context is retained on first use, for the life of the process.
+struct Gpu {
+  const Library* cu = nullptr;
+  Device device;
+  std::mutex mutex;
+  CUcontext context = nullptr;
+  std::uint64_t max_pitch = 0;
+
+  void check(CUresult result, std::string_view action) const {
+    if (result == CUDA_SUCCESS) return;
+    fail(result == CUDA_ERROR_OUT_OF_MEMORY ? Code::kLimit : Code::kIo, "{}: cannot {}: {}",
+         to_string(device), action, cu->describe(result));
+  }
+
+  void open() {
+    const std::lock_guard lock(mutex);
+    if (context != nullptr) return;
+    CUdevice handle = 0;
+    int pitch = 0;
+    CUcontext retained = nullptr;
+    check(cu->cuDeviceGet(&handle, device.index), "open the device");
+    check(cu->cuDeviceGetAttribute(&pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH, handle), "open the device");
+    check(cu->cuDevicePrimaryCtxRetain(&retained, handle), "open the device");
+    max_pitch = pitch;
+    context = retained;
+  }
+
+  // Runs `call` with the context current, and leaves the thread's own as it was.
+  template <class Call>
+  CUresult within(const Call& call) const {
+    if (const CUresult pushed = cu->cuCtxPushCurrent(context); pushed != CUDA_SUCCESS) return pushed;
+    const CUresult result = call();
+    CUcontext popped = nullptr;
+    cu->cuCtxPopCurrent(&popped);
+    return result;
+  }
+};
 
 CUresult enqueue(const Gpu& gpu, Direction direction, const Rows& rows, CUstream stream) {
   const Library& cu = *gpu.cu;
@@ -55,6 +94,48 @@ CUresult enqueue(const Gpu& gpu, Direction direction, const Rows& rows, CUstream
   return cu.cuMemcpy2DAsync(&copy, stream);
 }
 
+class CudaTransfer final : public Transfer {
+ public:
+  CudaTransfer(const Gpu& gpu, CUstream stream, Direction direction, std::span<const Rows> copies)
+      : gpu_(gpu) {
+    const Library& cu = *gpu.cu;
+    const CUresult started = gpu.within([&] {
+      // A thread that waits for it sleeps, and leaves its core to those that read and check.
+      CUresult result = cu.cuEventCreate(&event_, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+      if (result != CUDA_SUCCESS) return result;
+      for (const Rows& rows : copies) {
+        if (result == CUDA_SUCCESS) result = enqueue(gpu, direction, rows, stream);
+      }
+      if (result == CUDA_SUCCESS) result = cu.cuEventRecord(event_, stream);
+      if (result != CUDA_SUCCESS) {
+        cu.cuStreamSynchronize(stream);
+        cu.cuEventDestroy(event_);
+      }
+      return result;
+    });
+    gpu.check(started, "start a copy");
+  }
+  CudaTransfer(const CudaTransfer&) = delete;
+  CudaTransfer& operator=(const CudaTransfer&) = delete;
+
+  ~CudaTransfer() override {
+    gpu_.within([&] {
+      if (!complete_) gpu_.cu->cuEventSynchronize(event_);
+      return gpu_.cu->cuEventDestroy(event_);
+    });
+  }
+
+  void wait() override {
+    gpu_.check(gpu_.within([&] { return gpu_.cu->cuEventSynchronize(event_); }), "complete a copy");
+    complete_ = true;
+  }
+
+ private:
+  const Gpu& gpu_;
+  CUevent event_ = nullptr;
+  bool complete_ = false;
+};
+
 int count_devices(const Library& cu) {
   int count = 0;
   CUresult result = cu.cuInit(0);
@@ -65,7 +146,7 @@ int count_devices(const Library& cu) {
 
 class CudaDriver final : public Driver {
  public:
-  CudaDriver() : gpus_(count_devices(cu_)), decoders_(gpus_.size()) {
+  CudaDriver() : gpus_(count_devices(cu_)) {
     for (std::int32_t index = 0; Gpu & gpu : gpus_) {
       gpu.cu = &cu_;
       gpu.device = {Device::kCuda, index++};
@@ -104,25 +185,7 @@ class CudaDriver final : public Driver {
   }
 
   std::unique_ptr<Transfer> start(Queue queue, Direction direction, std::span<const Rows> copies) override {
-    const Gpu& gpu = opened(queue.device);
-    return std::make_unique<CudaTransfer>(gpu, stream_of(queue), [&] {
-      CUresult result = CUDA_SUCCESS;
-      for (const Rows& rows : copies) {
-        if (result == CUDA_SUCCESS) result = enqueue(gpu, direction, rows, stream_of(queue));
-      }
-      return result;
-    });
-  }
-
-  bool can_decode(Device device) override {
-    const Gpu& gpu = opened(device);
-    return decoders_[device.index].is_ready(gpu);
-  }
-
-  std::unique_ptr<Transfer> start_decoding(Device device, std::span<const std::byte> stored,
-                                           std::span<CodedChunk> chunks) override {
-    const Gpu& gpu = opened(device);
-    return decoders_[device.index].start(gpu, stored, chunks);
+    return std::make_unique<CudaTransfer>(opened(queue.device), stream_of(queue), direction, copies);
   }
 
  private:
@@ -163,7 +226,6 @@ class CudaDriver final : public Driver {
 
   Library cu_;
   std::vector<Gpu> gpus_;
-  std::vector<Decoder> decoders_;
 };
 
 }  // namespace

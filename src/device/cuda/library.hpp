@@ -36,7 +36,6 @@ class Library {
   KEG_CUDA_FUNCTION(cuEventSynchronize);
   KEG_CUDA_FUNCTION(cuGetErrorString);
   KEG_CUDA_FUNCTION(cuInit);
-  KEG_CUDA_FUNCTION(cuLaunchKernel);
   KEG_CUDA_FUNCTION(cuMemAlloc);
   KEG_CUDA_FUNCTION(cuMemFree);
   KEG_CUDA_FUNCTION(cuMemFreeHost);
@@ -44,10 +43,7 @@ class Library {
   KEG_CUDA_FUNCTION(cuMemcpy2DAsync);
   KEG_CUDA_FUNCTION(cuMemcpyDtoHAsync);
   KEG_CUDA_FUNCTION(cuMemcpyHtoDAsync);
-  KEG_CUDA_FUNCTION(cuModuleGetFunction);
-  KEG_CUDA_FUNCTION(cuModuleLoadData);
   KEG_CUDA_FUNCTION(cuPointerGetAttributes);
-  KEG_CUDA_FUNCTION(cuStreamCreate);
   KEG_CUDA_FUNCTION(cuStreamGetCtx);
   KEG_CUDA_FUNCTION(cuStreamIsCapturing);
   KEG_CUDA_FUNCTION(cuStreamSynchronize);

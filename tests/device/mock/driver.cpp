@@ -58,8 +58,6 @@ struct State {
   std::map<std::byte*, Pinned> pinned;
   std::uint64_t queued = 0;
   int calls_left = -1;
-  int decoded_chunks = 0;
-  std::size_t kept_blocks = 0;  // the decoders' buffers, which are never freed
 };
 
 State& state = *new State;
@@ -166,14 +164,9 @@ int mock_fail_after(int calls) {
 
 int mock_leftovers() {
   const Call call;
-  std::size_t count = state.events.size() + state.memory.block_count() - state.kept_blocks;
+  std::size_t count = state.events.size() + state.memory.block_count();
   for (const CUstream_st& stream : state.streams) count += stream.queue.size();
   return static_cast<int>(count);
-}
-
-int mock_decoded_chunks() {
-  const Call call;
-  return state.decoded_chunks;
 }
 
 CUresult cuInit(unsigned flags) {
@@ -336,45 +329,6 @@ CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, std::size_t size) {
   const Call call;
   synchronise(nullptr);
   std::memcpy(to, far(Call::context(), from, size), size);
-  return CUDA_SUCCESS;
-}
-
-// A module and its function are their context. The second device is too old for the kernel.
-CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  const Call call;
-  require(*static_cast<const std::uint32_t*>(image) == 0xba55ed50, "the mock loads fat binaries only");
-  if (Call::context()->device != 0) return CUDA_ERROR_NO_BINARY_FOR_GPU;
-  *module = reinterpret_cast<CUmodule>(Call::context());
-  ++state.kept_blocks;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  const Call call;
-  if (std::strcmp(name, "keg_decode") != 0) return CUDA_ERROR_NOT_FOUND;
-  *function = reinterpret_cast<CUfunction>(module);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned /*shared_bytes*/,
-                        CUstream stream, void** arguments, void** /*extra*/) {
-  using keg::device::CodedChunk;
-  const Call call;
-  CUcontext context = Call::context();
-  require(reinterpret_cast<CUcontext>(function) == context, "a kernel must be of the current context");
-  require(grid_x != 0 && block_x == keg::device::kLanes && grid_y * grid_z * block_y * block_z == 1,
-          "the kernel takes a block of all lanes for each chunk");
-  if (Call::fails()) return CUDA_ERROR_UNKNOWN;
-  auto* const list = *static_cast<CodedChunk**>(arguments[0]);
-  const CUdeviceptr buffer = *static_cast<CUdeviceptr*>(arguments[1]);
-  enqueue(stream, [=] {
-    pinned(context, list, grid_x * sizeof(CodedChunk));
-    for (CodedChunk& chunk : std::span(list, grid_x)) {
-      state.memory.decode(context->device, chunk, far(context, buffer, chunk.at + chunk.stored_size + 1));
-      ++state.decoded_chunks;
-    }
-  });
   return CUDA_SUCCESS;
 }
 
