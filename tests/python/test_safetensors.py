@@ -117,7 +117,7 @@ def test_the_same_parameters(module):
             ]
             for library in (STOCK, OURS)
         )
-        # What is mapped can change after it was checked, so torch's loaders copy unless they are asked to map.
+        # What is mapped can change after it was checked, so torch's loaders copy by default.
         if name in ("load_file", "load_model") and module == "torch":
             stock = [(*row[:2], "pread") if row[0] == "backend" else row for row in stock]
         assert ours[: len(stock)] == stock

@@ -49,7 +49,7 @@ def load(data: bytes) -> dict[str, torch.Tensor]:
 
 
 def load_file(filename: Path, device: Any = "cpu", *, backend: str = "pread") -> dict[str, torch.Tensor]:
-    """Reads and checks a file. The backend "mmap" maps it, so it must not be written to in place meanwhile."""
+    """Reads and checks a file. The backend "mmap" maps it, so it must not change in place meanwhile."""
     loaded = _calls.load(filename, framework="torch", device=device, mmap=wants_mapping(backend))
     return untied(loaded, torch.clone)
 
