@@ -89,16 +89,25 @@ def _convertible(array: NDArray[Any], write_backs: WriteBacks) -> object:
             spelling = notes.get(_SPELLING, "")
         else:
             spelling = _dtypes.spell(dtype)
-    dense = array if array.flags.c_contiguous else _dense_copy(array, write_backs)
+    is_ready = array.flags.c_contiguous and _dtypes.filled_bytes(dtype) is None
+    dense = array if is_ready else _dense_copy(array, write_backs)
     return _native.Tensor.over_bytes(dense.reshape(-1).view(np.uint8), name, shape, spelling)
 
 
+def _copy_values(to: NDArray[Any], source: NDArray[Any]) -> None:
+    """A gap in an element holds stray bytes, or the fields that a view leaves out, and is never touched."""
+    if (filled := _dtypes.filled_bytes(to.dtype)) is None:
+        np.copyto(to, source)
+        return
+    for name in filled.names or ():
+        np.copyto(to.view(filled)[name], source.view(filled)[name])
+
+
 def _dense_copy(array: NDArray[Any], write_backs: WriteBacks) -> NDArray[Any]:
-    # Zeroed, since NumPy does not copy the padding between fields.
     copy = np.zeros(array.shape, array.dtype)
-    np.copyto(copy, array)
+    _copy_values(copy, array)
     if write_backs is not None:
-        write_backs.append(lambda: np.copyto(array, copy))
+        write_backs.append(lambda: _copy_values(array, copy))
     return copy
 
 

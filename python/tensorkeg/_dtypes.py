@@ -5,6 +5,7 @@ ml_dtypes takes longer to import than all the rest, so that waits until a file h
 
 import ast
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,41 @@ def block_name(dtype: np.dtype[Any]) -> str | None:
     block = _native.block_of(name)
     is_quantised = block is not None and block[0] > 1 and name not in PACKED
     return name if block and is_quantised and dtype == block_dtype(name, block[1]) else None
+
+
+def _spans(dtype: np.dtype[Any], start: int) -> Iterator[tuple[int, int]]:
+    """Where the bytes that hold an element's values start and end."""
+    if dtype.fields is not None:
+        for field, offset, *_ in dtype.fields.values():
+            yield from _spans(field, start + offset)
+    elif dtype.subdtype is not None and filled_bytes(dtype.base) is not None:
+        for offset in range(start, start + dtype.itemsize, dtype.base.itemsize):
+            yield from _spans(dtype.base, offset)
+    elif dtype.type in (np.longdouble, np.clongdouble) and np.finfo(np.longdouble).nmant == 63:
+        # x86 keeps 80 bits in 16 bytes.
+        skipped = 0 if dtype.isnative else 6
+        yield from ((at + skipped, at + skipped + 10) for at in range(start, start + dtype.itemsize, 16))
+    elif dtype.itemsize:
+        yield start, start + dtype.itemsize
+
+
+def filled_bytes(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """A structure of the same size, with a field for each run of bytes between gaps. None with no gap."""
+    runs: list[list[int]] = []
+    for start, end in sorted(_spans(dtype, 0)):
+        if runs and start <= runs[-1][1]:
+            runs[-1][1] = max(runs[-1][1], end)
+        else:
+            runs.append([start, end])
+    if sum(end - start for start, end in runs) == dtype.itemsize:
+        return None
+    layout: Any = {
+        "names": [f"f{start}" for start, _ in runs],
+        "formats": [f"V{end - start}" for start, end in runs],
+        "offsets": [start for start, _ in runs],
+        "itemsize": dtype.itemsize,
+    }
+    return np.dtype(layout)
 
 
 def spell(dtype: np.dtype[Any]) -> str:

@@ -42,6 +42,29 @@ def test_dtypes_of_one_size_are_not_one_dtype(tmp_path, keg, name, saved, other)
     assert done.returncode == 1 and " -> " in done.stdout
 
 
+PADDED = np.dtype([("a", "u1"), ("b", "u4")], align=True)
+
+
+@pytest.mark.parametrize("format", ["keg", "npz"])
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("kind", ["u8", PADDED, (PADDED, 3), np.longdouble])
+def test_the_gaps_of_a_structure_are_neither_saved_nor_filled(format, step, kind):
+    def table(byte):
+        dtype = np.dtype([("before", "S3"), ("id", kind), ("secret", "S6")])
+        whole = np.full(6 * dtype.itemsize, byte, "u1").view(dtype)
+        whole["id"] = 7
+        return whole
+
+    first, second = table(0xAA), table(0xBB)
+    data = tensorkeg.dumps({"t": first[["id"]][::step]}, format=format)
+    assert data == tensorkeg.dumps({"t": second[["id"]][::step]}, format=format)
+    assert bytes(tensorkeg.Message(first[["id"]])) == bytes(tensorkeg.Message(second[["id"]]))
+    second["id"][::step] = 9
+    tensorkeg.load_into(io.BytesIO(data), {"t": second[["id"]][::step]})
+    assert (second["id"] == first["id"]).all()
+    assert set(second["secret"]) == {b"\xbb" * 6} and set(second["before"]) == {b"\xbb" * 3}
+
+
 @pytest.mark.parametrize("listed", [1, 2])
 def test_an_index_that_leaves_out_a_shard(tmp_path, listed):
     names = {number: f"model-0000{number}-of-00002.safetensors" for number in (1, 2)}
