@@ -238,12 +238,13 @@ def race_loads(state: State, size: int, folder: Path, rounds: int) -> None:
     }
     model = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
 
-    def fill_model(path: Path, verify: bool = True) -> State:
-        tensorkeg.load_into(path, model, verify=verify)
+    def fill_model(path: Path, verify: bool = True, check_first: bool = False) -> State:
+        tensorkeg.load_into(path, model, verify=verify, check_first=check_first)
         return model
 
     existing: dict[str, tuple[str, Callable[[Path], State]]] = {
         "tensorkeg .keg": ("keg", fill_model),
+        "tensorkeg .keg, checked first": ("keg", lambda path: fill_model(path, check_first=True)),
         "tensorkeg .keg, verify=False": ("keg", lambda path: fill_model(path, verify=False)),
         "tensorkeg .safetensors": ("checked", fill_model),
         "safetensors": ("safetensors", lambda path: {k: model[k].copy_(v) for k, v in stock(path).items()}),

@@ -69,7 +69,7 @@ def messages(rank: int, sockets: list[socket.socket]) -> None:
     contenders = {
         "multiprocessing, TCP": either(pickled.send, pickled.recv),
         "Channel, TCP": either(tcp.send, tcp.receive),
-        "Channel, TCP, into arrays": either(tcp.send, lambda: tcp.receive(into=arrays)),
+        "Channel, TCP, into arrays": either(tcp.send, lambda: tcp.receive(into=arrays, check_first=False)),
         "Channel, shared memory": either(shared.send, shared.receive),
     }
     compare("64 MiB of NumPy arrays", 64 << 20, 9, contenders)
@@ -79,7 +79,7 @@ def messages(rank: int, sockets: list[socket.socket]) -> None:
         "broadcast_object_list": lambda: dist.broadcast_object_list([tensors], 0),
         "tensorkeg broadcast": lambda: tensorkeg.distributed.broadcast(tensors, 0),
         "tensorkeg broadcast, into tensors": lambda: tensorkeg.distributed.broadcast(
-            tensors, 0, into=tensors
+            tensors, 0, into=tensors, check_first=False
         ),
     }
     compare("64 MiB of torch tensors over gloo", 64 << 20, 9, contenders)

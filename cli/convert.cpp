@@ -70,18 +70,17 @@ Status convert(const Request& request) {
   std::optional<DeferredSignals> signals;
   if (is_ordinary_file(out)) signals.emplace();
   ProgressBar bar("Converting");
-  save(out == "-" ? Output(Descriptor{STDOUT_FILENO}, "<stdout>") : Output(out), archive.tree(),
-       {.format = request.second_format,
-        .metadata = archive.metadata(),
-        .compression = compression_named(request.compression),
-        .base = reading.base.is_null() || is_delta(archive.tree()) ? Value() : reading.base,
-        .checksum = !request.no_checksum,
-        .durable = !request.no_sync,
-        .atomic = !request.no_atomic,
-        .drop_unsupported = request.drop_unsupported,
-        .threads = request.threads,
-        .progress = [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); },
-        .cancelled = [] { return caught_signal != 0; }});
+  keg::convert(archive, out == "-" ? Output(Descriptor{STDOUT_FILENO}, "<stdout>") : Output(out),
+               {.format = request.second_format,
+                .compression = compression_named(request.compression),
+                .base = reading.base.is_null() || is_delta(archive.tree()) ? Value() : reading.base,
+                .checksum = !request.no_checksum,
+                .durable = !request.no_sync,
+                .atomic = !request.no_atomic,
+                .drop_unsupported = request.drop_unsupported,
+                .threads = request.threads,
+                .progress = [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); },
+                .cancelled = [] { return caught_signal != 0; }});
   bar.clear();
   if (request.second_format.empty() && is_ordinary_file(out)) mention_default_format(out);
   return Status::kGood;

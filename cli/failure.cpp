@@ -13,6 +13,7 @@ namespace {
 constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
     {"the option `drop_unsupported`", "--drop-unsupported"},
     {"the option `atomic` off", "--no-atomic"},
+    {"the option format=", "--to"},
 };
 
 }  // namespace

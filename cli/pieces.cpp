@@ -116,7 +116,8 @@ const std::byte* PieceBuffer::read(const Tensor& piece) {
   if (memory_.byte_size() < piece.byte_size()) {
     memory_ = Tensor::empty(DType::kU8, {static_cast<std::int64_t>(piece.byte_size())});
   }
-  read_into(piece, Tensor::share(nullptr, memory_.data(), piece.dtype(), piece.shape()), {.threads = 1});
+  read_into(piece, Tensor::share(nullptr, memory_.data(), piece.dtype(), piece.shape()),
+            {.threads = 1, .check_first = false});
   return memory_.data();
 }
 

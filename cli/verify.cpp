@@ -19,6 +19,8 @@ struct Report {
   Status status = Status::kGood;
   std::string format{};
   Verified verified{};
+  bool checks_header = false;
+  bool checks_data = false;
   bool lacks_base = false;
   std::string problem{};
   std::vector<Damage> damaged{};
@@ -57,6 +59,11 @@ Report check(const std::string& file, const Request& request, ReadOptions option
     archive = open_input(file, request.format, options);
     report.format = archive->format();
     report.verified = archive->verify();
+    report.checks_header = archive->checks_header();
+    for_each_leaf(archive->tree(), [&](const Path&, const Value& leaf) {
+      report.checks_data = report.checks_data || (leaf.is_tensor() && leaf.as_tensor().byte_size() != 0 &&
+                                                  storage_or_plain(leaf.as_tensor()).has_checksum);
+    });
     report.lacks_base = request.bases.empty() && is_delta(archive->tree());
   } catch (const Error& error) {
     report.status = status_of(error);
@@ -70,9 +77,13 @@ Report check(const std::string& file, const Request& request, ReadOptions option
   return report;
 }
 
+bool is_checked(const Report& report) {
+  return report.checks_header && report.verified.unchecked_tensors == 0;
+}
+
 std::string_view verdict(const Report& report) {
   if (report.status != Status::kGood) return report.status == Status::kFailed ? "failed" : "damaged";
-  return report.verified.unchecked_tensors == 0 ? "ok" : "unchecked";
+  return is_checked(report) ? "ok" : "unchecked";
 }
 
 // The library's messages start with the file, which the line already names.
@@ -98,9 +109,11 @@ void print_text(const std::string& file, const Report& report) {
   } else if (report.status != Status::kGood) {
     print("{}: DAMAGED: {}\n", name, without_file(report.problem, name));
   } else {
-    print("{}: {} ({}, {}, {})", name, unchecked == 0 ? "ok" : "readable", report.format,
+    print("{}: {} ({}, {}, {})", name, is_checked(report) ? "ok" : "readable", report.format,
           count_text(tensors, "tensor"), size_text(bytes));
-    if (unchecked != 0) {
+    if (!report.checks_header && report.checks_data) {
+      print(", but checksums do not cover all of it, so a changed dtype or a lost tensor would go unnoticed");
+    } else if (!is_checked(report)) {
       print(", but {} no checksums, so changed values would go unnoticed",
             unchecked == tensors ? "it has" : fmt::format("in {} it has", count_text(unchecked, "tensor")));
     }

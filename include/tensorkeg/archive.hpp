@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -15,8 +16,8 @@ namespace keg {
 
 /// Writes a tree. A path holds all of the old file or all of the new one, whenever the save is stopped.
 ///
-/// Ownership: nothing is kept after the call. Lazy tensors are streamed from their files, so
-///            `save(out, open(in).tree())` converts in bounded memory.
+/// Ownership: nothing is kept after the call. Lazy tensors are streamed from their files, and nobody can read
+///            the new file who cannot read those.
 /// Threads:   the tensors must not be written to during the call.
 /// Throws:    Error. What the format cannot hold is refused, with kUnsupported, before the output is touched.
 void save(const Output& output, const Value& tree, const WriteOptions& options = {});
@@ -31,11 +32,52 @@ void refuse_own_base(const Input& replaced, const WriteOptions& options, const V
 /// Throws:    Error, with kCorrupt or kTruncated if the input is damaged.
 [[nodiscard]] Value load(const Input& input, const ReadOptions& options = {});
 
-/// Fills the tensors of `destination` from the input: see `read_into`. To apply a delta in place, pass the
-/// same tree as `options.base`.
+/// What a load without the option `strict` passed over.
+struct Unmatched {
+  std::vector<Path> missing{};  ///< In the destination, and not stored.
+  std::vector<Path> unused{};   ///< Stored, and with no destination.
+};
+
+/// Restores all that `destination` names, or nothing: its tensors are filled as by `read_into`, and its other
+/// values are replaced. A map with no tensors of its own, such as `{{"model", weights}}`, picks branches, and
+/// the input's other top-level branches are left. To apply a delta in place, pass the same tree as
+/// `options.base`.
 ///
-/// Throws: as `read_into`, and kInvalidArgument if the input has tensors and `destination` has none.
-void load_into(const Input& input, const Value& destination, const ReadOptions& options = {});
+/// Throws: as `read_into`, and kMismatch for a stored tensor that has no destination.
+Unmatched load_into(const Input& input, Value& destination, const ReadOptions& options = {});
+/// The same, but a value that would have to be replaced is refused.
+Unmatched load_into(const Input& input, const Value& destination, const ReadOptions& options = {});
+
+/// `load_into` in two steps, for a caller that keeps its plain values elsewhere than in a Value.
+///
+/// Ownership: it shares the destination's tensors, and the open input.
+/// Threads:   one at a time.
+class PreparedLoad {
+ public:
+  /// In a destination, a Record of this type stands for whatever is stored at its path, in new memory.
+  static constexpr const char* kPlaceholder = "tensorkeg.Placeholder";
+  struct Replacement {
+    Path path;
+    Value value;
+  };
+
+  /// Matches and checks, and writes nothing.
+  PreparedLoad(const Input& input, const Value& destination, const ReadOptions& options = {});
+  PreparedLoad(PreparedLoad&& other) noexcept;
+  PreparedLoad& operator=(PreparedLoad&& other) noexcept;
+  ~PreparedLoad();
+
+  /// The stored values for the destination's plain ones and placeholders. A path's last key may be new.
+  [[nodiscard]] const std::vector<Replacement>& replacements() const;
+  [[nodiscard]] const Unmatched& unmatched() const;
+  /// Fills the tensors, once. `then` runs if that succeeds, before anything that `progress` threw is passed
+  /// on.
+  void fill(const std::function<void()>& then = {});
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
 
 /// Returns `tree` with each lazy tensor, or slice of one, read. One call for many tensors is faster than a
 /// call for each. The options `format`, `base` and `limits` are those that the archive was opened with.
@@ -43,17 +85,18 @@ void load_into(const Input& input, const Value& destination, const ReadOptions& 
 
 /// Fills each tensor of `destination` from the tensor of `source` that has its path, or failing that its
 /// joined name. All else in both trees is left alone. Tensors may share memory in any way: the result is
-/// that of copying in the order of `destination`, from the values that `source` had before the call.
+/// that of copying in the order of `destination`, from the values that `source` had before the call. One
+/// whose memory others fill needs no source.
 ///
-/// Throws: Error. kNotFound, kMismatch (shape or dtype) and any fault in a delta that is applied in place
-///         come before anything is written. After other damage, the destinations hold old and new bytes.
+/// Throws: Error, before anything is written: for damage, kNotFound, or kMismatch for a shape, a dtype or
+///         tied destinations whose values differ. If the disk then fails, it says that they are mixed.
 void read_into(const Value& source, const Value& destination, const ReadOptions& options = {});
 
 /// What `Archive::verify` found whole.
 struct Verified {
   std::uint64_t tensors = 0;  ///< Tied tensors count once.
   std::uint64_t bytes = 0;
-  /// The tensors that have no checksum, so that they could be read but not checked.
+  /// The tensors whose bytes, or whose dtype and shape, have no checksum: they could be read but not checked.
   std::uint64_t unchecked_tensors = 0;
 };
 
@@ -69,6 +112,8 @@ class Archive {
  public:
   /// One of `format_names()`.
   [[nodiscard]] std::string_view format() const;
+  /// Whether checksums cover all that is not tensor data, so that no change or cut to it can go unnoticed.
+  [[nodiscard]] bool checks_header() const;
   /// Null, or a map with string keys.
   [[nodiscard]] const Value& metadata() const&;
   [[nodiscard]] Value metadata() const&&;
@@ -96,12 +141,17 @@ class Archive {
  private:
   struct Impl;
   friend Archive open(const Input& input, const ReadOptions& options);
+  friend void convert(const Archive& input, const Output& output, WriteOptions options);
   explicit Archive(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
   std::shared_ptr<const Impl> impl_;
 };
 
 /// Recognises the input's format and reads its header. `options` hold for each later read through it.
 [[nodiscard]] Archive open(const Input& input, const ReadOptions& options = {});
+
+/// Saves an input's tree in bounded memory, with its metadata unless `options` has some. What the tree lacks,
+/// such as a TorchScript module's code, is refused without `drop_unsupported`.
+void convert(const Archive& input, const Output& output, WriteOptions options = {});
 
 /// How a lazy tensor is stored. A slice or view gives the figures of the whole that it is part of.
 struct Storage {

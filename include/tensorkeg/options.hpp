@@ -46,10 +46,15 @@ struct ReadOptions {
   /// Where the library puts the tensors that it reads. Nothing is mapped unless this is the CPU.
   Device device{};
   AllocateCallback allocate{};
+  /// Check all that goes into existing tensors before writing to any. What is not a local file is staged for
+  /// that. False takes one pass, and a failure then leaves a mix of old, new and damaged values.
+  bool check_first = true;
+  /// For `load_into`. False passes over what is missing or has no destination, and returns their paths.
+  bool strict = true;
 };
 
 struct WriteOptions {
-  /// A format's name. Empty: by the path's extension, and otherwise "keg".
+  /// A format's name. Empty: by the path's extension, or else that of the file at the path, or else "keg".
   std::string format{};
   /// Null, or a map with string keys, stored beside the tree.
   Value metadata{};

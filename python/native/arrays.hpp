@@ -46,6 +46,9 @@ namespace torch {
 /// A view of a torch.Tensor, with its attributes. Empty for any other object. It never imports torch.
 std::optional<Tensor> view(nb::handle object, Keeper& keeper);
 bool is_in_place(const Storages::Seen& seen);
+
+/// Whether anything has been set on a tensor.
+bool has_attributes(nb::handle tensor);
 /// A torch tensor for a dense tensor in CPU memory. Throws Refusal.
 nb::object array_of(const Tensor& tensor);
 /// A new torch tensor of that dtype and shape on a torch.device, not initialised. Throws Refusal.

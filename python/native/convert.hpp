@@ -27,15 +27,18 @@ Value to_value(nb::handle object, std::string_view file = {}, const Limits& limi
 /// Arrays to be filled. A few cannot be written to directly, such as torch's lazy conjugates, and `tree` has
 /// a copy in their place.
 struct Destination {
-  Value tree;
-  nb::list write_backs;
+  Value tree{};
+  /// None, or the `Restoring` of a `load_into`, which takes part in the conversion.
+  nb::object restoring = nb::none();
+  nb::list write_backs{};
   /// The tensors of `tree` that view torch's, and those.
-  std::vector<std::pair<Tensor, nb::object>> of_torch;
+  std::vector<std::pair<Tensor, nb::object>> of_torch{};
 
   /// Moves what was written to the copies into their arrays.
   void finish() const;
 };
-Destination to_destination(nb::handle object, std::string_view file = {}, const Limits& limits = {});
+Destination to_destination(nb::handle object, std::string_view file = {}, const Limits& limits = {},
+                           nb::handle restoring = nb::none());
 
 namespace cuda {
 class Arrays;
@@ -45,6 +48,8 @@ class Arrays;
 struct Target {
   /// kNone: the kind that each was saved from.
   Framework framework = Framework::kNone;
+  /// For the tensors that do not say.
+  Framework otherwise = Framework::kNumpy;
   /// None for the CPU, or the user's `device` option.
   nb::object device = nb::none();
   /// None, or a callable that wraps each lazy tensor.
@@ -63,6 +68,8 @@ nb::object to_python(const Value& value, const Target& target = {});
 
 /// A tuple of str and int.
 Path to_path(nb::handle keys);
+/// The inverse, for `to_python`.
+Value tuple_of(const Path& path);
 /// Any iterable of int.
 Shape to_sizes(nb::handle sizes);
 

@@ -31,7 +31,7 @@ nb::object read_arrays(Value tree, ReadOptions options, Target target) {
 Framework framework_for(const Tensor& tensor, const Target& target) {
   if (target.framework != Framework::kNone) return target.framework;
   if (tensor.attributes().framework != Framework::kNone) return tensor.attributes().framework;
-  return target.device.is_none() ? Framework::kNumpy : Framework::kTorch;
+  return target.device.is_none() ? target.otherwise : Framework::kTorch;
 }
 
 nb::object make_array(const Tensor& tensor, Framework framework, const Target& target) {

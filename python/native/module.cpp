@@ -16,6 +16,8 @@ NB_MODULE(_native, module) {
   bind_tensor(module);
   bind_storages(module);
   bind_reading(module);
+  bind_restoring(module);
+  bind_exit(module);
   bind_writing(module);
   bind_snapshot(module);
   bind_messages(module);

@@ -9,6 +9,8 @@ void bind_io(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_storages(nb::module_& module);
 void bind_reading(nb::module_& module);
+void bind_restoring(nb::module_& module);
+void bind_exit(nb::module_& module);
 void bind_writing(nb::module_& module);
 void bind_snapshot(nb::module_& module);
 void bind_messages(nb::module_& module);

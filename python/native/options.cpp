@@ -99,6 +99,7 @@ ReadOptions to_read_options(nb::handle given) {
   if (given.is_none()) return options;
   take_shared_fields(given, options);
   options.verify = flag(given, "verify");
+  options.check_first = flag(given, "check_first");
   options.mmap = flag(given, "mmap");
   return options;
 }

@@ -106,15 +106,6 @@ void bind_reading(nb::module_& module) {
         return read_arrays(tensor, to_read_options(options), to_target(framework, device, to_text(file)));
       },
       "tensor"_a, "options"_a.none(), "framework"_a.none(), "device"_a.none(), "file"_a);
-  module.def(
-      "load_into",
-      [](const NamedInput& from, nb::handle object, nb::handle given) {
-        const ReadOptions options = to_read_options(given);
-        const Destination destination = to_destination(object, from.name, options.limits);
-        without_gil([&] { load_into(from.input, destination.tree, options); });
-        destination.finish();
-      },
-      "input"_a, "obj"_a.none(), "options"_a.none());
   module.def("format_names", [] {
     const std::vector<std::string_view> names = format_names();
     return to_python(List(names.begin(), names.end()));

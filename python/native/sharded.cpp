@@ -33,10 +33,8 @@ nb::tuple open_pieces(const nb::bytes& path, nb::handle given, nb::object wrap_l
   Sharded sharded = without_gil([&] { return open_sharded(folder, options); });
   List pieces;
   for (Piece& piece : sharded.pieces) {
-    List keys;
-    for (const Key& key : piece.path) keys.push_back(key.is_int() ? Value(key.number()) : Value(key.text()));
-    pieces.push_back(Value::tuple({Value::tuple(std::move(keys)), std::move(piece.value),
-                                   to_tuple(piece.whole), to_tuple(piece.offset)}));
+    pieces.push_back(Value::tuple(
+        {tuple_of(piece.path), std::move(piece.value), to_tuple(piece.whole), to_tuple(piece.offset)}));
   }
   return nb::make_tuple(to_python(std::move(pieces), {.wrap_lazy = std::move(wrap_lazy), .file = folder}),
                         to_python(sharded.metadata));
@@ -61,7 +59,8 @@ void bind_sharded(nb::module_& module) {
       },
       "lazy"_a.none(), "options"_a);
   module.def("read_lazy_into", [](nb::handle lazy, nb::handle object, nb::handle given) {
-    const ReadOptions options = to_read_options(given);
+    ReadOptions options = to_read_options(given);
+    options.check_first = false;  // as in torch's own reader
     const Value source = to_value(lazy);
     const Destination destination = to_destination(object);
     without_gil([&] { read_into(source, destination.tree, options); });

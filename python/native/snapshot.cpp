@@ -101,7 +101,8 @@ class Snapshot {
       originals.emplace_back(std::move(original));
       copies.push_back(*places[i]);
     }
-    read_into(std::move(originals), std::move(copies), {.threads = threads, .cancelled = check_signals});
+    read_into(std::move(originals), std::move(copies),
+              {.threads = threads, .cancelled = check_signals, .check_first = false});
   }
 
   Tensor memory_;

@@ -69,6 +69,12 @@ class ObjectMaker {
     nb::object other{};
   };
 
+  struct Wrapped {
+    nb::object tensor;
+    nb::object parameter;
+    const Value* extra = nullptr;
+  };
+
   nb::list convert_items(const List& items) {
     nb::list list;
     for (std::size_t i = 0; i < items.size(); ++i) {
@@ -94,12 +100,13 @@ class ObjectMaker {
     const nb::object contents = convert(record.value);
     // A Parameter that stands in two places is one object.
     const bool is_parameter = holds_tensor && record.type == "torch.nn.Parameter";
-    if (const auto seen = parameters_.find(contents.ptr()); is_parameter && seen != parameters_.end()) {
-      return seen->second.second;
+    if (const auto seen = parameters_.find(contents.ptr());
+        is_parameter && seen != parameters_.end() && *seen->second.extra == record.extra) {
+      return seen->second.parameter;
     }
     nb::object object = call_helper(rebuild, from_text(record.type), contents, convert(record.extra),
                                     name_of(target_.framework));
-    if (is_parameter) parameters_[contents.ptr()] = {contents, object};
+    if (is_parameter) parameters_[contents.ptr()] = {contents, object, &record.extra};
     return object;
   }
 
@@ -128,7 +135,7 @@ class ObjectMaker {
   std::array<std::byte, 512> first_memory_;
   std::pmr::monotonic_buffer_resource memory_{first_memory_.data(), first_memory_.size()};
   std::pmr::unordered_multimap<const std::byte*, Made> made_{&memory_};
-  std::unordered_map<PyObject*, std::pair<nb::object, nb::object>> parameters_;
+  std::unordered_map<PyObject*, Wrapped> parameters_;
 };
 
 }  // namespace

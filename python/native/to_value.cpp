@@ -10,6 +10,7 @@ namespace {
 
 constinit Imported reduce("tensorkeg._objects", "reduce");
 constinit Imported tell_autograd("tensorkeg._arrays", "tell_autograd");
+constinit Imported attributes_of("tensorkeg._objects", "attributes_of");
 constinit Imported record_class("tensorkeg._record", "Record");
 
 std::optional<Key> to_key(nb::handle object) {
@@ -75,6 +76,9 @@ class TreeMaker {
       if (destination_ != nullptr) {
         call_helper(tell_autograd, object, destination_->write_backs);
         destination_->of_torch.emplace_back(*tensor, nb::borrow(object));
+      } else if (torch::has_attributes(object)) {
+        Value attributes = convert_extra(call_helper(attributes_of, object), depth + 1);
+        if (!attributes.is_null()) return Record{"torch.Tensor", std::move(*tensor), std::move(attributes)};
       }
       return std::move(*tensor);
     }
@@ -143,7 +147,8 @@ class TreeMaker {
     if (const auto seen = reduced_.find(object.ptr()); seen != reduced_.end()) return seen->second;
     --entries_;
     const nb::handle write_backs = destination_ != nullptr ? destination_->write_backs.ptr() : Py_None;
-    Value value = convert(call_helper(reduce, object, write_backs), depth);
+    const nb::handle restoring = destination_ != nullptr ? destination_->restoring.ptr() : Py_None;
+    Value value = convert(call_helper(reduce, object, write_backs, restoring), depth);
     if ((value.kind() == Value::Kind::kRecord ? value.as_record().value : value).is_tensor()) {
       keeper_.keep(object);
       reduced_.emplace(object.ptr(), value);
@@ -169,9 +174,10 @@ Value to_value(nb::handle object, std::string_view file, const Limits& limits, S
   }
 }
 
-Destination to_destination(nb::handle object, std::string_view file, const Limits& limits) {
+Destination to_destination(nb::handle object, std::string_view file, const Limits& limits,
+                           nb::handle restoring) {
   try {
-    Destination destination;
+    Destination destination{.restoring = nb::borrow(restoring)};
     destination.tree = TreeMaker(file, limits, &destination).convert(object, 0);
     return destination;
   } catch (const Refusal& refusal) {
@@ -179,8 +185,30 @@ Destination to_destination(nb::handle object, std::string_view file, const Limit
   }
 }
 
+// The tensors are filled by now, so Ctrl-C has to wait. A step that it cuts short is run again.
 void Destination::finish() const {
-  for (const nb::handle write_back : write_backs) invoke(write_back);
+  std::exception_ptr interrupt;
+  const auto holding_interrupts = [&](const auto& step, nb::handle kind) {
+    try {
+      step();
+      return true;
+    } catch (const nb::python_error& error) {
+      if (!error.matches(kind)) throw;
+      if (!interrupt) interrupt = std::current_exception();
+      return false;
+    }
+  };
+  for (const nb::handle write_back : write_backs) {
+    holding_interrupts(run_signal_handlers, PyExc_BaseException);
+    if (!holding_interrupts([&] { invoke(write_back); }, PyExc_KeyboardInterrupt)) invoke(write_back);
+  }
+  if (interrupt) std::rethrow_exception(interrupt);
+}
+
+Value tuple_of(const Path& path) {
+  List keys;
+  for (const Key& key : path) keys.push_back(key.is_int() ? Value(key.number()) : Value(key.text()));
+  return Value::tuple(std::move(keys));
 }
 
 Path to_path(nb::handle keys) {

@@ -41,7 +41,7 @@ struct Torch {
              is_contiguous = interned("is_contiguous"), stride = interned("stride"),
              data_ptr = interned("data_ptr"), untyped_storage = interned("untyped_storage"),
              storage_offset = interned("storage_offset"), nbytes = interned("nbytes"),
-             requires_grad = interned("requires_grad");
+             requires_grad = interned("requires_grad"), attributes = interned("__dict__");
   nb::handle empty_keywords = nb::make_tuple(dtype, device).release();
 };
 
@@ -168,6 +168,8 @@ std::optional<Tensor> view(nb::handle object, Keeper& keeper) {
     throw Refusal{error.what(), error.code()};
   }
 }
+
+bool has_attributes(nb::handle tensor) { return nb::len(get(tensor, imported().attributes)) != 0; }
 
 bool is_in_place(const Storages::Seen& seen) {
   const Torch& torch = imported();

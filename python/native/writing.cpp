@@ -58,6 +58,10 @@ void bind_writing(nb::module_& module) {
         without_gil([&] { save(to.output, tree, options); });
       },
       "obj"_a.none(), "output"_a, "options"_a.none());
+  module.def("convert", [](const Archive& from, const NamedOutput& to, nb::handle given) {
+    const WriteOptions options = to_write_options(given);
+    without_gil([&] { convert(from, to.output, options); });
+  });
   module.def(
       "dumps",
       [](nb::handle object, nb::handle given) {

@@ -15,6 +15,7 @@ from ._lazy import LazyTensor
 from ._messages import Message, decode_message
 from ._options import Limits
 from ._record import Record
+from ._restore import Unmatched
 from ._writer import Writer
 
 __version__: str = _native.version
@@ -28,6 +29,7 @@ __all__ = [
     "Listener",
     "Message",
     "Record",
+    "Unmatched",
     "Verified",
     "Writer",
     "decode_message",

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-import warnings
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _pending, _places
+from . import _losses, _native, _pending, _places
 from ._errors import make_error
+from ._file import File
 from ._options import SaveKeywords, write_options
 
 if TYPE_CHECKING:
@@ -23,12 +23,11 @@ _MOST_SNAPSHOTS = 2
 class _Save(Future[None]):
     """A future whose failure is not lost if nobody asks for it."""
 
-    _was_asked = False
-    _process = 0
-
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
         self._process = os.getpid()
+        self._name = name
+        self._key = _losses.new_key()
 
     def result(self, timeout: float | None = None) -> None:
         if (error := self.exception(timeout)) is not None:
@@ -40,14 +39,12 @@ class _Save(Future[None]):
                 "invalid_argument", "the save belongs to the process that this one was forked from"
             )
         error = super().exception(timeout)
-        self._was_asked = True
+        _losses.forget(self._key)
         return error
 
-    def __del__(self) -> None:
-        if self._process != os.getpid():
-            return
-        if not self._was_asked and self.done() and not self.cancelled() and (error := self.exception()):
-            warnings.warn(f"a save_async failed, and nobody asked: {error}", RuntimeWarning, stacklevel=1)
+    def fail(self, error: BaseException) -> None:
+        _losses.note_failure(self._key, self._name, error)
+        self.set_exception(error)
 
 
 class _Saver:
@@ -77,14 +74,17 @@ class _Saver:
         self._places_left.release()
 
     def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
+        if isinstance(obj, File) and keywords.get("metadata") is None:
+            keywords["metadata"] = obj.metadata or None
         options = write_options(keywords, place, obj)
         place = _places.anchored(place)
-        save, future = _pending.Save(_places.target_of(place)), _Save()
+        save, future = _pending.Save(_places.target_of(place)), _Save(_places.name_of(place))
+        _losses.watch_exit()
         # Whoever takes the snapshot from this list gives it back, wherever an interrupt comes.
-        untaken = [(self._take_place(), [future])]
+        untaken = [self._take_place()]
         try:
-            untaken[0][0].take(obj, options, _places.name_of(place))
-            arguments = untaken, save, place, options.storage_options
+            untaken[0].take(obj, options, _places.name_of(place))
+            arguments = untaken, future, save, place, options.storage_options
             thread = threading.Thread(target=self._write, args=arguments, name="tensorkeg", daemon=False)
             # Once the main thread has ended, nothing may be left to wait for a new one.
             if not threading.main_thread().is_alive() or not _try_start(thread):
@@ -92,31 +92,33 @@ class _Saver:
             save.listed.wait()
         except BaseException:
             with contextlib.suppress(IndexError):
-                self._give_back(untaken.pop()[0])
+                self._give_back(untaken.pop())
             raise
+        if _losses.has_failures(but=future._key):
+            future.result()
+            _losses.raise_earlier_failure()
         return future
 
     def _take_place(self) -> _native.Snapshot:
         self._places_left.acquire()
         return self._take_spare() or _native.Snapshot()
 
-    # The future comes in a list and leaves it at once, since a traceback keeps this frame. If the frame kept
-    # the future, its warning would have to wait for the garbage collector.
     def _write(
         self,
-        untaken: list[tuple[_native.Snapshot, list[_Save]]],
+        untaken: list[_native.Snapshot],
+        future: _Save,
         save: _pending.Save,
         place: Any,
         storage: Any,
     ) -> None:
         try:
-            snapshot, futures = untaken.pop()
+            snapshot = untaken.pop()
         except IndexError:
             return
         try:
             try:
                 _pending.take_turn(save)
-                if not futures[0].set_running_or_notify_cancel():
+                if not future.set_running_or_notify_cancel():
                     return
                 with _places.writing(place, storage) as output:
                     snapshot.save(output)
@@ -124,9 +126,9 @@ class _Saver:
                 self._give_back(snapshot)
                 _pending.end_turn(save)
         except BaseException as error:
-            futures.pop().set_exception(error)
+            future.fail(error)
         else:
-            futures.pop().set_result(None)
+            future.set_result(None)
 
 
 def _try_start(thread: threading.Thread) -> bool:
@@ -159,8 +161,8 @@ def save_async(
     take effect in their order. After the main thread has ended, as in `atexit`, the call itself writes.
 
     Returns:
-        A future, whose `result()` waits for the save and raises its failure. A failure that nobody asks for
-        becomes a `RuntimeWarning`.
+        A future, whose `result()` waits for the save and raises its failure. If nobody asks, the next
+        save raises it once its own file is written, and a process that ends first exits with status 1.
 
     Raises:
         Error: `obj` holds an object that is not supported.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _places
+from . import _losses, _native, _places
+from ._file import File
 from ._options import (
     Compression,
     Framework,
@@ -17,6 +19,7 @@ from ._options import (
     read_options,
     write_options,
 )
+from ._restore import Restoring, Unmatched, with_state_dicts
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Unpack
@@ -48,8 +51,9 @@ def save(
         obj: Dicts, lists, tuples, numbers, text, bytes, and NumPy, torch or JAX arrays, nested in any way.
             No other thread may write to its arrays meanwhile.
         path: A path, an fsspec URL, or a binary file object.
-        format: One of `format_names()`. By default the extension chooses, and otherwise it is "keg".
-        metadata: Plain data under string keys, stored beside `obj`.
+        format: One of `format_names()`. By default that of the extension, else of the file
+            that is there, else "keg".
+        metadata: Plain data under string keys, stored beside `obj`. A `File` keeps its own by default.
         compression: "auto" is fast and made for floats. "zstd" is slower and general. Both are lossless.
         base: Store only what differs from this: a path, a file from `open`, or arrays in memory.
         durable: Sync to the disk before returning, so that the save survives a power cut.
@@ -64,6 +68,7 @@ def save(
 
     Raises:
         Error: An object that is not supported is reported with its path and type, before `path` is touched.
+            The failure of an earlier `save_async` that nobody has asked for is raised after this save.
     """
     options = write_options(
         {
@@ -85,7 +90,11 @@ def save(
         obj,
     )
     with _places.writing(path, storage_options) as output:
-        _native.save(obj, output, options)
+        if isinstance(obj, File):
+            _native.convert(obj._open_archive(), output, options)
+        else:
+            _native.save(obj, output, options)
+    _losses.raise_earlier_failure()
 
 
 def load(
@@ -137,23 +146,43 @@ def load(
         return _native.load(source, options, framework, device_option(device, framework))
 
 
-def load_into(path: _places.Path | _places.Readable, obj: Any, **options: Unpack[ReadKeywords]) -> None:
-    """Fills the NumPy and torch arrays in `obj` from a file, and leaves all else in `obj` alone.
+def load_into(
+    path: _places.Path | _places.Readable, obj: Any, *, strict: bool = True, **options: Unpack[ReadKeywords]
+) -> Unmatched:
+    """Restores all that `obj` names from a file, or nothing.
 
-    Each is filled from the tensor that has its path, or failing that its keys joined with ".". The file may
-    hold more. To apply a delta in place, pass `base=obj`. The options are those of `load`.
+    NumPy and torch arrays are filled where they lie, other values in dicts and lists are replaced, and
+    objects with `state_dict` and `load_state_dict` are restored through those. Each is found by its path,
+    or failing that by its keys joined with ".". An `obj` such as `{"model": model}` picks branches, and
+    the file's other top-level branches are left.
+
+    Args:
+        strict: False passes over what the file lacks and what has no place in `obj`, and returns their names.
+        **options: Those of `load`. To apply a delta in place, pass `base=obj`. `check_first=False` takes one
+            pass and stages nothing, so damage leaves a mix of old and new bytes: it is for a fresh model.
 
     Raises:
-        Error: A missing tensor, another shape or dtype, or any fault in a delta that is applied in place is
-            reported before anything is written. After other damage the arrays hold old and new bytes.
+        Error: Something is missing, left over, damaged, or of another shape or dtype. Nothing has changed.
     """
+    if options.get("base") is not None:
+        options["base"] = with_state_dicts(options["base"])
     chosen = read_options(options)
+    restoring = Restoring(obj, _places.name_of(path), strict)
     with _places.reading(path, chosen.storage_options) as source:
-        _native.load_into(source, obj, chosen)
+        try:
+            missing, unused = _native.load_into(source, obj, chosen, bool(strict), restoring)
+        except BaseException:
+            restoring.undo()
+            raise
+    return Unmatched(missing, unused + restoring.unused)
 
 
 def dumps(obj: Any, **options: Unpack[SaveKeywords]) -> bytes:
     """Returns the bytes that `save` would write with the same options."""
+    if isinstance(obj, File):
+        with io.BytesIO() as buffer, _places.writing(buffer, None) as output:
+            _native.convert(obj._open_archive(), output, write_options(options))
+            return buffer.getvalue()
     return _native.dumps(obj, write_options(options) if options else None)
 
 

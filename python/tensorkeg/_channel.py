@@ -94,7 +94,8 @@ class Channel:
         """Returns the next object. It stays valid and unchanged without the channel, and without the peer.
 
         Args:
-            into: Arrays to fill, which are matched as by `load_into`. The message's others get new memory.
+            into: Arrays to fill, matched as by `File.read_into`. The message's others get new memory.
+            check_first: False writes to them as the bytes arrive, so a failure leaves a mix of old and new.
             like: The message must have exactly these arrays, by path, dtype and shape. They are not touched.
             on_header: Called before the data is read, with the object and its metadata. Each array is a
                 `LazyTensor` that can be inspected but not read. It returns what to use as `into`, or None, or

@@ -29,7 +29,7 @@ class Verified(NamedTuple):
     Attributes:
         tensors: Tied tensors count once.
         bytes: Their size.
-        unchecked_tensors: Those that have no checksum, so that they could be read but not checked.
+        unchecked_tensors: Those whose bytes, or dtype and shape, have no checksum. They were only read.
     """
 
     tensors: int
@@ -116,10 +116,15 @@ class File:
         """Loads all that lies under `keys`. This is faster than reading its tensors one by one."""
         return self._open_archive().read(as_tuple(keys), *self._bulk_reading())
 
-    def read_into(self, keys: Keys, obj: Any) -> None:
-        """Like `load_into`, from what lies under `keys`."""
-        reading = self._bulk_reading()
-        self._open_archive().read_into(as_tuple(keys), obj, reading.options, reading.file)
+    def read_into(self, keys: Keys, obj: Any, *, check_first: bool | None = None) -> None:
+        """Fills the arrays in `obj` from those under `keys`, and leaves all else in both alone.
+
+        Arrays are matched and checked as by `load_into`. `check_first` is by default as given to `open`.
+        """
+        options, *_, file = self._bulk_reading()
+        if check_first is not None:
+            options = options._replace(check_first=check_first)
+        self._open_archive().read_into(as_tuple(keys), obj, options, file)
 
     def verify(self, keys: Keys = ()) -> Verified:
         """Checks the tensors under `keys`, keeping none. For the root it checks all other bytes too."""

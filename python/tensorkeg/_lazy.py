@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from . import _dtypes, _native
 from ._errors import Error, make_error
 from ._options import Framework, ReadOptions
+from ._record import Record
 
 
 class Reading(NamedTuple):
@@ -32,7 +33,7 @@ class LazyTensor:
     and saving it streams it from that file. It can be pickled if its `File` can.
     """
 
-    __slots__ = ("_reading", "_recipe", "_tensor")
+    __slots__ = ("_reading", "_recipe", "_record", "_tensor")
 
     def __init__(
         self, reading: Reading, tensor: _native.Tensor, recipe: tuple[Any, ...] | None = None
@@ -40,6 +41,8 @@ class LazyTensor:
         self._reading = reading
         self._tensor = tensor
         self._recipe = recipe
+        # Its class and attributes in torch, which are saved with it.
+        self._record: Record | None = None
 
     def __copy__(self) -> "LazyTensor":
         return self

@@ -49,6 +49,7 @@ class ReceiveKeywords(DecodeKeywords, total=False):
     """The options of `Channel.receive`."""
 
     into: Any
+    check_first: bool
     like: Any
     on_header: Callable[[Any, dict[str, Any]], Any] | None
     max_bytes: int | None

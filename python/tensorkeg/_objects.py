@@ -16,6 +16,7 @@ from ._errors import Refusal
 from ._file import File
 from ._lazy import LazyTensor
 from ._record import Record
+from ._restore import Restoring
 
 _FACTORIES: dict[str | None, Callable[[], Any] | None] = {
     None: None,
@@ -46,6 +47,11 @@ def _order(item: object) -> str:
     return hex(item) if type(item) is int else repr(item)
 
 
+def _reduce_lazy(lazy: LazyTensor) -> object:
+    tensor = lazy._reading.with_base(lazy._tensor)
+    return tensor if lazy._record is None else Record(lazy._record.type, tensor, lazy._record.extra)
+
+
 _REDUCERS: dict[type, Callable[[Any], object]] = {
     collections.OrderedDict: lambda x: Record("collections.OrderedDict", dict(x), vars(x) or None),
     collections.Counter: lambda x: Record("collections.Counter", dict(x)),
@@ -59,12 +65,40 @@ _REDUCERS: dict[type, Callable[[Any], object]] = {
     pathlib.PosixPath: lambda x: Record("pathlib.PosixPath", (str(x),)),
     np.memmap: np.asarray,
     File: lambda x: x._reading.with_base(x._open_archive()),
-    LazyTensor: lambda x: x._reading.with_base(x._tensor),
+    LazyTensor: _reduce_lazy,
 }
 
 
-def reduce(obj: Any, write_backs: WriteBacks) -> object:
+def attributes_of(tensor: Any) -> dict[str, Any] | None:
+    """The plain data that is set on a tensor. Frameworks hang hooks, process groups and tensors there too."""
+    found = {
+        name: value
+        for name, value in vars(tensor).items()
+        if type(name) is str and not hasattr(type(tensor), name) and _is_plain((name, value), ())
+    }
+    return found or None
+
+
+def _is_plain(value: Any, enclosing: tuple[int, ...]) -> bool:
+    """Whether each format that holds attributes can hold this."""
+    kind, torch = type(value), sys.modules["torch"]
+    if kind in (list, tuple, set, dict):
+        inside = (*enclosing, id(value))
+        items = value.items() if kind is dict else value
+        return (
+            id(value) not in enclosing and len(inside) < 32 and all(_is_plain(item, inside) for item in items)
+        )
+    if kind is str:
+        return value == value.encode(errors="ignore").decode()
+    if kind is int:
+        return bool(value.bit_length() < 2040)
+    return kind in (_NONE, bool, float, bytes, torch.Size, torch.dtype, torch.device)
+
+
+def reduce(obj: Any, write_backs: WriteBacks, restoring: Restoring | None) -> object:
     """Something that the bindings can convert in the place of `obj`. Raises Refusal."""
+    if restoring is not None and (reduced := restoring.reduce(obj)) is not NotImplemented:
+        return reduced
     kind = type(obj)
     if reducer := _REDUCERS.get(kind):
         return reducer(obj)
@@ -78,9 +112,19 @@ def reduce(obj: Any, write_backs: WriteBacks) -> object:
 
     if torch := sys.modules.get("torch"):
         if kind is torch.Tensor:
-            return _arrays.reduce_torch(torch, obj, write_backs)
+            reduced = _arrays.reduce_torch(torch, obj, write_backs)
+            attributes = attributes_of(obj)
+            return (
+                Record("torch.Tensor", reduced, attributes)
+                if attributes and obj.layout == torch.strided
+                else reduced
+            )
         if kind is torch.nn.Parameter:
-            return Record("torch.nn.Parameter", obj.detach().requires_grad_(obj.requires_grad))
+            return Record(
+                "torch.nn.Parameter",
+                obj.detach().requires_grad_(obj.requires_grad),
+                attributes_of(obj) if obj.layout == torch.strided else None,
+            )
         if kind is torch.Size:
             return Record("torch.Size", tuple(obj))
         if kind is torch.dtype:
@@ -189,6 +233,8 @@ def rebuild(name: str, value: Any, extra: Any, framework: str | None) -> object:
     """The object for a record. One of an unknown type, or with contents unlike its type's, stays a Record."""
     if name in ("torch.nn.Parameter", "torch.Tensor") and not _is_torch_tensor(value):
         # A lazy tensor, or another framework's array.
+        if isinstance(value, LazyTensor) and extra is not None:
+            value._record = Record(name, None, extra)
         return value
     value_type, extra_type, build = _BUILDERS.get(name, (object, object, None))
     avoids_torch = framework in ("numpy", "jax") and name.startswith("torch.")

@@ -53,6 +53,7 @@ class ReadKeywords(TypedDict, total=False):
 
     format: str | None
     verify: bool
+    check_first: bool
     base: Any
     threads: int | None
     limits: Limits | None
@@ -79,6 +80,7 @@ class WriteOptions(NamedTuple):
 class ReadOptions(NamedTuple):
     format: str | None = None
     verify: bool = True
+    check_first: bool = True
     mmap: bool = False
     base: Any = None
     threads: int | None = None

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
+import warnings
 import weakref
+from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from . import _native, _places
+from . import _losses, _native, _places
 from ._errors import make_error
 from ._file import Keys, as_tuple
 from ._options import SaveKeywords, write_options
@@ -22,7 +25,8 @@ class Writer:
     """Writes a .keg file front to back, for a state that never is in memory all at once.
 
     The options are those of `save`. Nothing is published at a path until `finish` returns. As a context
-    manager it finishes when the block ends, or discards the file if the block raises.
+    manager it finishes when the block ends, or discards the file if the block raises. A process that ends
+    with one still open says so, and exits with status 1.
 
     >>> with tensorkeg.Writer("model.keg") as writer:
     ...     for name in names:
@@ -43,6 +47,21 @@ class Writer:
             stack.callback(self._writer.close)
             self._stack = stack.pop_all()
         _writers.add(self)
+        self._key = _losses.new_key()
+        _losses.watch_exit()
+        self._note_unfinished()
+
+    def _note_unfinished(self) -> None:
+        _native.note_loss(self._key, f"{self._name}: nothing was saved, since its Writer was never finished")
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing() or getattr(self, "_writer", None) is None:
+            return
+        self.discard()
+        message = (
+            f"{self._name}: nothing was saved, since its Writer was dropped without finish() or discard()"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _leave_to_parent(self) -> None:
         # Closing the output, even by dropping it, could withdraw or flush what the parent is writing.
@@ -63,7 +82,14 @@ class Writer:
         or a key is refused, the writer can still be used.
         """
         with self._lock:
-            self._open_writer().add(as_tuple(keys), obj)
+            writer = self._open_writer()
+            try:
+                writer.add(as_tuple(keys), obj)
+            except BaseException:
+                # The caller has been told, if this is the end of the file.
+                _native.forget_loss(self._key)
+                raise
+            self._note_unfinished()
 
     def finish(self) -> None:
         """Writes the index, syncs and publishes."""
@@ -71,13 +97,16 @@ class Writer:
             _places.wait_for_saves(self._place, to_read=False)
             writer, self._writer = self._open_writer(), None
             self._base = _native.Held(None)
+            _native.forget_loss(self._key)
             with self._stack:
                 writer.finish()
+        _losses.raise_earlier_failure()
 
     def discard(self) -> None:
         """Stops, and leaves a path as it was. It does nothing after `finish`."""
         with self._lock:
             self._writer, self._base = None, _native.Held(None)
+            _native.forget_loss(self._key)
             # A URL is withdrawn only if its block ends with an exception.
             with contextlib.suppress(_Discarded), self._stack:
                 raise _Discarded

@@ -4,6 +4,8 @@
 
 #include "archive/endpoints.hpp"
 #include "archive/recognise.hpp"
+#include "archive/save.hpp"
+#include "core/cancel.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
 #include "engine/read.hpp"
@@ -36,24 +38,12 @@ void check_growth(const Value& tree, std::uint64_t file_bytes, const std::string
        printable(name), file_bytes, limits.max_inflated_bytes);
 }
 
-bool has_tensors(const Value& tree) {
-  bool found = false;
-  for_each_tensor(tree, [&](const Tensor& /*tensor*/) { found = true; });
-  return found;
-}
-
-Value lazy_tree(const Input& input, const ReadOptions& options) {
-  const archive::Opened opened = archive::open_any(Input::Impl::open(input), options);
-  Value tree = opened.index->take_tree();
-  check_growth(tree, opened.bytes, Input::Impl::name(input), options.limits);
-  return tree;
-}
-
 }  // namespace
 
 struct Archive::Impl {
   std::string name;
   ReadOptions options;
+  io::ReaderPtr reader;
   archive::Opened opened;
   mutable std::atomic<bool> tree_checked{false};
 
@@ -76,29 +66,41 @@ Archive open(const Input& input, const ReadOptions& options) {
   auto impl = std::make_shared<Archive::Impl>();
   impl->name = Input::Impl::name(input);
   impl->options = options;
-  impl->opened = archive::open_any(Input::Impl::open(input), impl->options);
+  const CancelScope scope(options.cancelled);
+  impl->reader = Input::Impl::open(input);
+  impl->opened = archive::open_any(impl->reader, impl->options);
   return Archive(std::move(impl));
 }
 
+Value archive::lazy_tree(const Input& input, const ReadOptions& options) {
+  const CancelScope scope(options.cancelled);
+  const Opened opened = open_any(Input::Impl::open(input), options);
+  Value tree = opened.index->take_tree();
+  check_growth(tree, opened.bytes, Input::Impl::name(input), options.limits);
+  return tree;
+}
+
 Value load(const Input& input, const ReadOptions& options) {
-  return read(lazy_tree(input, options), options);
+  return read(archive::lazy_tree(input, options), options);
 }
 
-void load_into(const Input& input, const Value& destination, const ReadOptions& options) {
-  const Value source = lazy_tree(input, options);
-  if (!has_tensors(destination) && has_tensors(source)) {
-    fail(Code::kInvalidArgument, "{}: the destination has no tensors to fill: use load to get new ones",
-         printable(Input::Impl::name(input)));
-  }
-  read_into(source, destination, options);
+void convert(const Archive& input, const Output& output, WriteOptions options) {
+  const Archive::Impl& impl = *input.impl_;
+  if (!impl.opened.index->unread.empty()) archive::refuse_loss(impl.name, impl.opened.index->unread, options);
+  if (options.metadata.is_null()) options.metadata = input.metadata();
+  std::vector<io::Audience> origins;
+  if (std::optional<io::Audience> audience = impl.reader->audience()) origins.push_back(std::move(*audience));
+  archive::save_within(output, input.tree(), options, std::move(origins));
 }
 
+bool Archive::checks_header() const { return impl_->opened.index->has_checksum; }
 std::string_view Archive::format() const { return impl_->opened.format->name; }
 const Value& Archive::metadata() const& { return impl_->opened.index->metadata(); }
 Value Archive::metadata() const&& { return metadata(); }
 std::uint64_t Archive::stamp() const { return impl_->opened.stamp; }
 
 const Value& Archive::tree() const& {
+  const CancelScope scope(impl_->options.cancelled);
   const Value& tree = impl_->opened.index->tree();
   if (!impl_->tree_checked) check_growth(tree, impl_->opened.bytes, impl_->name, impl_->options.limits);
   impl_->tree_checked = true;
@@ -140,7 +142,8 @@ Verified Archive::verify(const Path& path) const {
     tensors.push_back(*tensor);
     ++verified.tensors;
     verified.bytes += tensor->byte_size();
-    if (tensor->is_lazy() && !storage_of(*tensor).has_checksum) ++verified.unchecked_tensors;
+    if (!checks_header() || (tensor->is_lazy() && !storage_of(*tensor).has_checksum))
+      ++verified.unchecked_tensors;
   }
   engine::Control control(impl_->options);
   engine::verify(tensors, control);

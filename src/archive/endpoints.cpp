@@ -1,7 +1,13 @@
 #include "archive/endpoints.hpp"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "archive/own_base.hpp"
 #include "archive/shards.hpp"
+#include "core/tensor.hpp"
+#include "core/tree.hpp"
+#include "engine/blob.hpp"
 #include "formats/keg/framing.hpp"
 #include "io/file.hpp"
 #include "io/folder.hpp"
@@ -32,6 +38,19 @@ io::ReaderPtr open_path(const std::string& path) {
 
 }  // namespace
 
+void archive::add_audiences(const Value& tree, std::vector<io::Audience>& audiences) {
+  std::unordered_set<std::string_view> asked;
+  for_each_tensor(tree, [&](const Tensor& tensor) {
+    if (!tensor.is_lazy()) return;
+    const io::Reader& reader = *Tensor::Impl::of(tensor).blob->reader;
+    if (asked.contains(reader.name())) return;
+    std::optional<io::Audience> audience = reader.audience();
+    if (!audience) return;
+    asked.insert(reader.name());
+    if (std::ranges::count(audiences, *audience) == 0) audiences.push_back(std::move(*audience));
+  });
+}
+
 Input::Input(std::vector<std::byte>&& bytes) : name_("<memory>") {
   const auto kept = std::make_shared<const Bytes>(std::move(bytes));
   from_ = Memory{*kept, kept};
@@ -53,14 +72,15 @@ io::ReaderPtr Input::Impl::open(const Input& input) {
 }
 
 std::unique_ptr<io::Target> Output::Impl::open(const Output& output, const WriteOptions& options,
-                                               const Value* tree) {
+                                               const Value* tree, std::vector<io::Audience> origins) {
   const std::string& name = output.name_;
   if (const auto* buffer = std::get_if<Bytes*>(&output.to_)) return io::buffer_target(**buffer);
   if (const auto* file = std::get_if<Descriptor>(&output.to_)) return io::descriptor_target(file->fd, name);
   if (const auto* stream = std::get_if<std::ostream*>(&output.to_)) return io::stream_target(**stream, name);
   if (const auto* sink = std::get_if<Sink*>(&output.to_)) return io::sink_target(**sink);
   archive::refuse_own_base(name, options, tree);
-  return io::file_target(name, options.atomic, options.durable);
+  if (tree != nullptr) archive::add_audiences(*tree, origins);
+  return io::file_target(name, options.atomic, options.durable, std::move(origins));
 }
 
 }  // namespace keg

@@ -19,7 +19,9 @@ constexpr std::size_t kMostKeptOpen = 128;
 // A file that is opened for each read.
 class ReopenedFile final : public io::Reader {
  public:
-  explicit ReopenedFile(const io::Reader& file) : Reader(file.name(), file.size()), id_(file.file_id()) {}
+  explicit ReopenedFile(const io::Reader& file)
+      : Reader(file.name(), file.size()), id_(file.file_id()), audience_(file.audience()) {}
+  std::optional<io::Audience> audience() const override { return audience_; }
   std::optional<io::FileId> file_id() const override { return id_; }
 
  private:
@@ -30,6 +32,7 @@ class ReopenedFile final : public io::Reader {
   }
 
   std::optional<io::FileId> id_;
+  std::optional<io::Audience> audience_;
 };
 
 // Runs `parse`, in which a value of the wrong kind or a missing key means that the file is malformed.
@@ -171,6 +174,7 @@ bool is_manifest(const Opened& opened) {
 
 Opened open_manifest(const io::Reader& reader, Opened& manifest, const ReadOptions& options) {
   auto index = std::make_unique<MergedIndex>(reader, std::move(manifest.index), options);
+  index->has_checksum = true;
   const std::uint64_t bytes = index->shards().bytes();
   return {manifest.format, std::move(index), bytes, manifest.stamp};
 }

@@ -34,6 +34,10 @@ class MergedReader final : public io::Reader {
   }
 
   Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const override { return Access::kLarge; }
+  // The shards of one save are made alike.
+  std::optional<io::Audience> audience() const override {
+    return parts_.empty() ? std::nullopt : Tensor::Impl::of(parts_[0].tensor).blob->reader->audience();
+  }
 
  private:
   struct Part {

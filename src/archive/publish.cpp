@@ -61,6 +61,27 @@ std::vector<std::string> shards_listed_in(const std::string& manifest, const Lim
   return names;
 }
 
+// Who may use the checkpoint that is being replaced: its manifest, and this rank's shard or else the first.
+std::vector<io::Audience> audiences_before(const std::string& folder, const std::string& prefix,
+                                           const Limits& limits) {
+  const std::string manifest = io::inside(folder, std::string(archive::kManifestName));
+  std::vector<std::string> names = shards_listed_in(manifest, limits);
+  std::erase_if(names, [](const std::string& name) { return !archive::is_shard_name(name); });
+  std::ranges::stable_partition(names, [&](const std::string& name) { return name.starts_with(prefix); });
+  names.resize(std::min<std::size_t>(names.size(), 1));
+  names.emplace_back(archive::kManifestName);
+  std::vector<io::Audience> audiences;
+  for (const std::string& name : names) {
+    try {
+      if (auto audience = io::open_file(io::inside(folder, name))->audience())
+        audiences.push_back(std::move(*audience));
+    } catch (const Error& error) {
+      if (error.code() != Code::kNotFound) throw;
+    }
+  }
+  return audiences;
+}
+
 }  // namespace
 
 std::string save_shard(const std::string& folder, unsigned rank, const std::vector<Piece>& pieces,
@@ -72,8 +93,10 @@ std::string save_shard(const std::string& folder, unsigned rank, const std::vect
   make_own_folder(folder, options.durable);
   // A new name each time leaves the previous checkpoint's shards alone.
   std::random_device random;
-  std::string name = fmt::format("shard-{:05}-{:08x}{:08x}.keg", rank, random(), random());
-  save(io::inside(folder, name), tree, options);
+  const std::string prefix = fmt::format("shard-{:05}-", rank);
+  std::string name = fmt::format("{}{:08x}{:08x}.keg", prefix, random(), random());
+  archive::save_within(io::inside(folder, name), tree, options,
+                       audiences_before(folder, prefix, options.limits));
   return name;
 }
 

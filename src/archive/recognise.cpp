@@ -118,6 +118,10 @@ Opened open_with_head(const io::ReaderPtr& reader, std::string_view head, const 
 
 }  // namespace
 
+const formats::Format* format_of(const io::Reader& reader) {
+  return recognise(reader, Head(reader).text(), {});
+}
+
 Opened open_bytes(const io::ReaderPtr& reader, const ReadOptions& options) {
   return open_with_head(reader, Head(*reader).text(), options);
 }

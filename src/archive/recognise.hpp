@@ -16,6 +16,9 @@ struct Opened {
   std::uint64_t stamp;
 };
 
+/// The format that a file starts as, even if it is damaged further on. Null if there is none.
+const formats::Format* format_of(const io::Reader& reader);
+
 /// Opens one file's bytes as `options.format`, or as what they show themselves to be. If they are in no
 /// format, the Error says what they are instead.
 Opened open_bytes(const io::ReaderPtr& reader, const ReadOptions& options);

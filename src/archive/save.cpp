@@ -3,7 +3,11 @@
 #include <algorithm>
 
 #include "archive/endpoints.hpp"
+#include "archive/kept_format.hpp"
 #include "archive/manifest.hpp"
+#include "core/cancel.hpp"
+#include "core/tensor.hpp"
+#include "engine/blob.hpp"
 #include "engine/control.hpp"
 #include "engine/layout.hpp"
 #include "tensorkeg/archive.hpp"
@@ -28,13 +32,22 @@ void check_metadata(const std::string& name, const Value& metadata) {
   });
 }
 
+// The whole lazy tree of a TorchScript module, which has the weights and nothing that uses them.
+void refuse_module(const Value& tree, const WriteOptions& options) {
+  if (tree.kind() != Value::Kind::kRecord || !tree.as_record().type.starts_with("__torch__.")) return;
+  for_each_tensor(tree, [&](const Tensor& tensor) {
+    if (tensor.is_lazy())
+      refuse_loss(Tensor::Impl::of(tensor).blob->reader->name(), "its TorchScript code", options);
+  });
+}
+
 }  // namespace
 
 const formats::Format& check_options(const std::string& name, const WriteOptions& options,
-                                     TreeLimits& counted) {
+                                     TreeLimits& counted, const formats::Format* kept) {
   const formats::Format* format =
       options.format.empty() ? formats::by_extension(name) : &formats::named(options.format);
-  if (format == nullptr) format = &formats::named("keg");
+  if (format == nullptr) format = kept != nullptr ? kept : &formats::named("keg");
   if (options.compression != Compression::kNone && !format->compresses) {
     fail(Code::kUnsupported, "the {} format cannot be compressed. Save as .keg", format->name);
   }
@@ -51,28 +64,44 @@ void rethrow_for(const std::string& name, const Error& error) {
   throw Error(error.code(), fmt::format("{}: {}", printable(name), error.what()), error.os_error());
 }
 
-}  // namespace archive
+void refuse_loss(const std::string& file, std::string_view what, const WriteOptions& options) {
+  if (options.drop_unsupported) return;
+  fail(Code::kUnsupported,
+       "{}: converting it would lose {}. To keep the rest alone, give the option `drop_unsupported`",
+       printable(file), what);
+}
 
-void save(const Output& output, const Value& tree, const WriteOptions& options) {
+void save_within(const Output& output, const Value& tree, const WriteOptions& options,
+                 std::vector<io::Audience> origins) {
   const std::string& name = Output::Impl::name(output);
+  const CancelScope scope(options.cancelled);
+  refuse_module(tree, options);
+  const formats::Format* kept = format_to_keep(output, options);
   bool opening = false;
   std::unique_ptr<io::Target> target;
   try {
     TreeLimits counted(options.limits, "");
-    const formats::Format& format = archive::check_options(name, options, counted);
+    const formats::Format& format = check_options(name, options, counted, kept);
     counted.add_tree(tree);
     // Formats would blame their headers, which hold the checksums.
     for_each_tensor(tree, [](const Tensor& tensor) { engine::Layout::expect_room(0, tensor); });
+    if (kept != nullptr) expect_same_tree(format, tree, options);
     format.write(tree, options, [&]() -> io::Target& {
       opening = true;
-      if (!target) target = Output::Impl::open(output, options, &tree);
+      if (!target) target = Output::Impl::open(output, options, &tree, std::move(origins));
       return *target;
     });
   } catch (const Error& error) {
     if (opening) throw;
-    archive::rethrow_for(name, error);
+    rethrow_for(name, kept != nullptr && error.code() == Code::kUnsupported ? as_kept(*kept, error) : error);
   }
   target->commit();
+}
+
+}  // namespace archive
+
+void save(const Output& output, const Value& tree, const WriteOptions& options) {
+  archive::save_within(output, tree, options, {});
 }
 
 std::vector<std::string_view> format_names() {

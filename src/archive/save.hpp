@@ -8,9 +8,17 @@
 
 namespace keg::archive {
 
-/// The format to write. Throws if the options do not go with it, and counts the metadata.
+/// The format to write: `kept`, unless that is null. Throws if the options do not go with it, and counts the
+/// metadata.
 const formats::Format& check_options(const std::string& name, const WriteOptions& options,
-                                     TreeLimits& counted);
+                                     TreeLimits& counted, const formats::Format* kept = nullptr);
+
+/// `save`, of a file that is no wider open than `origins`.
+void save_within(const Output& output, const Value& tree, const WriteOptions& options,
+                 std::vector<io::Audience> origins);
+
+/// Throws, unless the options allow it, because converting `file` would lose `what`.
+void refuse_loss(const std::string& file, std::string_view what, const WriteOptions& options);
 
 /// Throws `error` again, with the output's name in front.
 [[noreturn]] void rethrow_for(const std::string& name, const Error& error);

@@ -127,7 +127,9 @@ class ShardedIndex final : public formats::Index {
   static Opened finish(std::unique_ptr<ShardedIndex> index, std::uint64_t stamp) {
     const formats::Format* format = index->shards_.begin()->second.format;
     std::uint64_t bytes = 0;
+    index->has_checksum = true;
     for (const auto& [file, shard] : index->shards_) {
+      index->has_checksum = index->has_checksum && shard.index->has_checksum;
       bytes += shard.bytes;
       stamp = io::stamp_with(stamp, shard.stamp);
     }

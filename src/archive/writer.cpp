@@ -3,8 +3,10 @@
 #include <filesystem>
 
 #include "archive/endpoints.hpp"
+#include "archive/kept_format.hpp"
 #include "archive/own_base.hpp"
 #include "archive/save.hpp"
+#include "core/cancel.hpp"
 #include "core/sizes.hpp"
 #include "core/tensor.hpp"
 #include "formats/keg/frames.hpp"
@@ -16,8 +18,10 @@ namespace keg {
 struct Writer::Impl {
   Impl(const Output& output, WriteOptions given)
       : name(Output::Impl::name(output)), options(std::move(given)), counted(options.limits, "") {
+    const CancelScope scope(options.cancelled);
+    const formats::Format* kept = archive::format_to_keep(output, options);
     try {
-      const formats::Format& format = archive::check_options(name, options, counted);
+      const formats::Format& format = archive::check_options(name, options, counted, kept);
       if (&format != &formats::native::kFormat) {
         fail(Code::kUnsupported,
              "a Writer writes .keg only, since a {} file cannot be written before all its "
@@ -25,7 +29,9 @@ struct Writer::Impl {
              format.name);
       }
     } catch (const Error& error) {
-      archive::rethrow_for(name, error);
+      archive::rethrow_for(name, kept != nullptr && error.code() == Code::kUnsupported
+                                     ? archive::as_kept(*kept, error)
+                                     : error);
     }
     target = Output::Impl::open(output, options);
     if (Output::Impl::is_path(output) && options.atomic && !options.base.is_null())
@@ -56,6 +62,9 @@ struct Writer::Impl {
   }
 
   void add(const Path& path, const Value& value) {
+    std::vector<io::Audience> origins;
+    archive::add_audiences(value, origins);
+    for (const io::Audience& origin : origins) target->restrict_to(origin);
     const std::vector<std::size_t> numbers = frames->add(path, value);
     if (frames->waiting_bytes() >= sizes().window) {
       frames->flush();
@@ -81,6 +90,7 @@ struct Writer::Impl {
   // After a failure in `work`, the output is abandoned.
   template <class Work>
   void writing(const Work& work) {
+    const CancelScope scope(options.cancelled);
     try {
       work();
     } catch (...) {

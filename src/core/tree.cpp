@@ -1,5 +1,6 @@
 #include "core/tree.hpp"
 
+#include "core/cancel.hpp"
 #include "core/text.hpp"
 
 namespace keg {
@@ -63,6 +64,7 @@ void TreeLimits::add_entries(std::uint64_t count) {
          limits_.max_entries);
   }
   entries_ += count;
+  check_cancelled_at_times();
 }
 
 void TreeLimits::add_tree(const Value& value, std::uint64_t depth, bool plain) {

@@ -2,15 +2,23 @@
 
 #include <algorithm>
 #include <cassert>
+#include <chrono>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "core/cancel.hpp"
 #include "core/text.hpp"
 #include "io/system.hpp"
 
 namespace keg::engine {
+namespace {
+
+struct Abandoned {};
+
+}  // namespace
 
 Control::Control(int threads, const ProgressCallback* progress, const CancelCallback* cancelled)
     : threads_(threads), progress_(progress), cancelled_(cancelled) {
@@ -45,8 +53,18 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
 
   std::atomic<std::size_t> next{0};
   std::mutex mutex;
+  std::condition_variable helper_ended;
+  std::size_t ended = 0;
   std::size_t failed_task = SIZE_MAX;
   std::exception_ptr failure;
+  const auto note_failure = [&](std::size_t task) {
+    next = count;
+    const std::lock_guard lock(mutex);
+    if (task < failed_task) {
+      failed_task = task;
+      failure = std::current_exception();
+    }
+  };
   const auto serve = [&](int worker) {
     std::size_t task = count;
     try {
@@ -58,22 +76,41 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
         work(task, worker);
         task = count;
       }
+    } catch (const Abandoned&) {  // NOLINT(bugprone-empty-catch): the failure behind it is noted
     } catch (...) {
-      next = count;
-      const std::lock_guard lock(mutex);
-      if (task < failed_task) {
-        failed_task = task;
-        failure = std::current_exception();
-      }
+      note_failure(task);
     }
+  };
+  // A helper that waits, as on a full pipe, gives up once another thread has failed.
+  const CancelCallback has_failed = [&] {
+    const std::lock_guard lock(mutex);
+    return failure ? throw Abandoned() : false;
+  };
+  const auto help = [&](int worker) {
+    const CancelScope scope(has_failed);
+    serve(worker);
+    const std::lock_guard lock(mutex);
+    ++ended;
+    helper_ended.notify_one();
   };
 
   std::vector<std::thread> helpers;
   try {
-    for (int worker = 1; worker < threads; ++worker) helpers.emplace_back(serve, worker);
+    for (int worker = 1; worker < threads; ++worker) helpers.emplace_back(help, worker);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started do all the work
   }
   serve(0);
+  try {
+    const std::chrono::milliseconds pause(kWaitMilliseconds);
+    std::unique_lock lock(mutex);
+    while (!helper_ended.wait_for(lock, pause, [&] { return ended == helpers.size() || failure; })) {
+      lock.unlock();
+      report();
+      lock.lock();
+    }
+  } catch (...) {
+    note_failure(count);
+  }
   for (std::thread& helper : helpers) helper.join();
   if (failure) std::rethrow_exception(failure);
   report();

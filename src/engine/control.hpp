@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -24,7 +25,16 @@ class Control {
 
   void forbid_cancelling() { cancelled_ = nullptr; }
 
-  void expect(std::uint64_t bytes) { total_ += bytes; }
+  void expect(std::uint64_t bytes) {
+    const std::uint64_t known = std::min(bytes, foreseen_);
+    foreseen_ -= known;
+    total_ += bytes - known;
+  }
+  /// Counts bytes that later passes will `expect`, so that the total does not grow when they start.
+  void foresee(std::uint64_t bytes) {
+    total_ += bytes;
+    foreseen_ += bytes;
+  }
   /// Any thread may call this.
   void advance(std::uint64_t bytes) { done_.fetch_add(bytes, std::memory_order_relaxed); }
 
@@ -41,6 +51,7 @@ class Control {
   const ProgressCallback* progress_;
   const CancelCallback* cancelled_;
   std::uint64_t total_ = 0;
+  std::uint64_t foreseen_ = 0;
   std::uint64_t reported_ = 0;
   std::atomic<std::uint64_t> done_{0};
 };

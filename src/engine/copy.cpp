@@ -9,6 +9,7 @@
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
 #include "device/driver.hpp"
+#include "engine/check.hpp"
 #include "engine/devices.hpp"
 #include "engine/read.hpp"
 
@@ -110,6 +111,33 @@ void copy_all(std::span<const Copy> copies, bool verify, Control& control) {
   copy_to_devices(copies, verify, control);
 }
 
+// Of the copies into one view, only the last is needed.
+void drop_repeats(std::vector<Copy>& copies, bool verify, Control& control) {
+  std::ranges::reverse(copies);
+  std::vector<const Tensor*> destinations;
+  destinations.reserve(copies.size());
+  for (const Copy& copy : copies) destinations.push_back(&copy.to);
+  const std::vector<std::size_t> first = first_tied(destinations);
+  std::vector<Copy> kept;
+  for (std::size_t i = copies.size(); i-- > 0;) {
+    const Tensor& from = copies[i].from;
+    const Tensor& other = copies[first[i]].from;
+    if (first[i] == i) {
+      kept.push_back(copies[i]);
+    } else if (!from.is_tied_to(other) && !have_same_values(from, other, verify, control)) {
+      constexpr std::string_view kProblem =
+          "differ, but their destinations are the same memory: untie those, or leave one out";
+      const Blob* one = Tensor::Impl::of(from).blob.get();
+      const Blob* another = Tensor::Impl::of(other).blob.get();
+      if (one == nullptr || another == nullptr)
+        fail(Code::kMismatch, "two {} tensors {}", describe(from), kProblem);
+      one->reader->fail(Code::kMismatch, "tensors {} and {} {}", quote(one->name), quote(another->name),
+                        kProblem);
+    }
+  }
+  copies = std::move(kept);
+}
+
 }  // namespace
 
 void read_wholes(std::vector<Range> ranges, bool verify, Control& control) {
@@ -131,20 +159,26 @@ bool destinations_overlap(std::span<const Copy> copies) {
   return copies.size() > 1 && !Destinations(copies).are_apart();
 }
 
-void copy(std::span<const Copy> copies, bool verify, Control& control) {
-  for (const auto& [from, to] : copies) {
+Filling::Filling(std::span<const Copy> given, bool verify, bool check_first, Control& control)
+    : rounds_(1), verify_(verify), is_checked_(check_first) {
+  std::vector<Copy> copies(given.begin(), given.end());
+  Staging staging;
+  for (auto& [from, to] : copies) {
     assert(from.dtype() == to.dtype() && from.shape() == to.shape() && !to.is_lazy());
     if (device::is_on_device(from)) device::expect_usable(from);
     if (device::is_on_device(to)) device::expect_usable(to);
+    if (check_first) from = staging.staged(from);
+  }
+  Destinations destinations(copies);
+  if (!destinations.are_apart()) {
+    drop_repeats(copies, verify, control);
+    destinations = Destinations(copies);
   }
 
-  // The copies of one round touch no common memory, so their threads may make them in any order.
-  std::vector<std::vector<Copy>> rounds(1);
-  rounds[0].reserve(copies.size());
-  Destinations destinations(copies);
+  rounds_[0].reserve(copies.size());
   bool changes_a_base = false;
   for (std::size_t i = 0; i < copies.size(); ++i) {
-    Copy copy = copies[i];
+    Copy& copy = copies[i];
     if (copy.to.byte_size() == 0 || (destinations.is_alone(i) && copy.from.is_tied_to(copy.to))) continue;
     // A source that is about to be written is read beforehand. The exception is a delta whose base is its own
     // destination and nobody else's, which is applied where it lies, chunk by chunk.
@@ -158,20 +192,41 @@ void copy(std::span<const Copy> copies, bool verify, Control& control) {
     }
     changes_a_base = changes_a_base || base_changes;
     const std::size_t turn = destinations.take_turn(i);
-    if (turn == rounds.size()) rounds.emplace_back();
-    rounds[turn].push_back(std::move(copy));
+    if (turn == rounds_.size()) rounds_.emplace_back();
+    rounds_[turn].push_back(std::move(copy));
   }
 
-  if (changes_a_base) {
-    std::vector<Tensor> sources;
-    for (const std::vector<Copy>& round : rounds) {
-      for (const Copy& copy : round) sources.push_back(copy.from);
+  // A delta that stopped halfway would leave tensors that are neither the base nor the result.
+  is_checked_ = check_first || changes_a_base;
+  if (!is_checked_) return;
+  std::vector<Copy> all;
+  for (std::vector<Copy>& round : rounds_) {
+    for (Copy& copy : round) {
+      if (!check_first) copy.from = staging.staged(copy.from);
+      all.push_back(copy);
     }
-    engine::verify(sources, control);
-    // Stopping now would leave tensors that are neither the base nor the result.
-    control.forbid_cancelling();
   }
-  for (const std::vector<Copy>& round : rounds) copy_all(round, verify, control);
+  check(all, verify || changes_a_base, control);
+  staging.start_again();
+}
+
+void Filling::write(Control& control) const {
+  if (is_checked_) control.forbid_cancelling();
+  for (const std::vector<Copy>& round : rounds_) copy_all(round, verify_, control);
+}
+
+void Filling::run(Control& control) const {
+  try {
+    write(control);
+  } catch (const Error& error) {
+    throw Error(error.code(),
+                fmt::format("{}. The destinations now hold a mix of old and new values", error.what()),
+                error.os_error());
+  }
+}
+
+void copy(std::span<const Copy> copies, bool verify, Control& control) {
+  Filling(copies, verify, false, control).write(control);
 }
 
 }  // namespace keg::engine

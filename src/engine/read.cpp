@@ -33,7 +33,7 @@ Grouping grouping(Access access) {
 
 // Below this, a system call costs more than one more copy.
 constexpr std::uint64_t kSmallSegment = 32 << 10;
-constexpr Grouping kSmallSegments{kChunkBytes, 8 << 10};
+constexpr std::uint64_t kSmallGap = 8 << 10;
 
 const io::Reader* reader_of(const Segment& segment) {
   return segment.blob != nullptr ? segment.blob->reader.get() : nullptr;
@@ -234,7 +234,7 @@ class Reading {
     if (reader != nullptr)
       access = reader->access(first, keep_cached ? 0 : std::min(stored, reader->size() - first));
     const Grouping limits = grouping(access);
-    if (access != Access::kPieces) {
+    if (access == Access::kLarge || access == Access::kUncached) {
       most_threads_ = std::min<int>(most_threads_, kFetchBudget / limits.bytes);
       waits_ = true;
     }
@@ -275,8 +275,9 @@ class Reading {
       const std::byte* bytes = reader->read_uncached(begin, task.stored_end - begin, scratch.fetched);
       if (bytes != nullptr) return run_all(task.segments, bytes);
     }
+    const Grouping small{kChunkBytes, task.access == Access::kExact ? 0 : kSmallGap};
     for (std::span<const Segment> rest = task.segments; !rest.empty();) {
-      const auto [joined, end] = group(rest, kSmallSegments, [&](const Segment& next) {
+      const auto [joined, end] = group(rest, small, [&](const Segment& next) {
         return std::max(rest[0].stored_size, next.stored_size) < kSmallSegment;
       });
       run_all(joined, joined.size() > 1 ? fetch(rest[0].stored_offset, end) : nullptr);

@@ -50,7 +50,26 @@ struct Copy {
 };
 
 /// The same as making the copies in order, from the values that the sources had before, whatever memory they
-/// share. If a delta's base is among the destinations, every source is checked before anything is written.
+/// share. Copies into one and the same view must have equal values.
+class Filling {
+ public:
+  /// Writes nothing. With `check_first`, or if a delta's base is among the destinations, it checks every
+  /// source and stages those that are remote.
+  Filling(std::span<const Copy> copies, bool verify, bool check_first, Control& control);
+  /// After such a check it cannot be cancelled. Its errors say that the destinations are mixed.
+  void run(Control& control) const;
+
+ private:
+  friend void copy(std::span<const Copy> copies, bool verify, Control& control);
+  void write(Control& control) const;
+
+  // The copies of one round touch no common memory, so their threads may make them in any order.
+  std::vector<std::vector<Copy>> rounds_;
+  bool verify_;
+  bool is_checked_;
+};
+
+/// The same in one pass, into memory that nobody sees if it fails.
 void copy(std::span<const Copy> copies, bool verify, Control& control);
 
 /// Whether the order of the copies can matter.

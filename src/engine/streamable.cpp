@@ -78,11 +78,11 @@ Tensor streamable(const Tensor& tensor, bool verify) {
   if (device::is_on_device(tensor)) device::expect_usable(tensor);
   if (is_streamable(tensor)) return tensor;
   const Blob& blob = *Tensor::Impl::of(tensor).blob;
-  io::ReaderPtr dense = io::deferred_reader(blob.reader->name(), tensor.byte_size(),
-                                            [tensor, verify](std::span<std::byte> out) {
-                                              Control serial;
-                                              copy_out(read_in_stored_order(tensor, verify, serial), 0, out);
-                                            });
+  io::ReaderPtr dense =
+      io::deferred_reader(blob.reader, tensor.byte_size(), [tensor, verify](std::span<std::byte> out) {
+        Control serial;
+        copy_out(read_in_stored_order(tensor, verify, serial), 0, out);
+      });
   return lazy_tensor(make_blob(std::move(dense), blob.name, 0, tensor.byte_size()), tensor.dtype(),
                      tensor.shape());
 }

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <mutex>
+
+#include "core/cancel.hpp"
 
 namespace keg::engine {
 
@@ -16,7 +19,12 @@ class Turns {
     try {
       prepare();
       std::unique_lock lock(mutex_);
-      changed_.wait(lock, [&] { return next_ == task || broken_; });
+      const std::chrono::milliseconds pause(kWaitMilliseconds);
+      while (!changed_.wait_for(lock, pause, [&] { return next_ == task || broken_; })) {
+        lock.unlock();
+        check_cancelled();
+        lock.lock();
+      }
       if (broken_) return false;
       lock.unlock();
       step();

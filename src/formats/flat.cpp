@@ -39,11 +39,9 @@ class Flattener {
     const Kind kind = value.kind();
     if (kind == Kind::kTensor) return add(value.as_tensor());
     if (kind == Kind::kRecord) {
-      // A state dict's `_metadata` is torch's own bookkeeping, which no flat file has ever held.
       const Record& record = value.as_record();
-      if (!record.extra.is_null() && record.type != "collections.OrderedDict") {
+      if (would_miss_extra(record))
         refuse(fmt::format("the extra data of the {} at {}", printable(record.type), describe(path_)));
-      }
       return visit(record.value);
     }
     bool has_children = false;
@@ -84,6 +82,12 @@ void refuse_or_drop(const WriteOptions& options, std::string_view format, std::s
   fail(Code::kUnsupported,
        "the {} format cannot hold {}. Save as .keg, or leave it out with the option `drop_unsupported`",
        format, what);
+}
+
+bool would_miss_extra(const Record& record) {
+  if (record.extra.is_null() || record.type == "collections.OrderedDict") return false;
+  const bool is_live = record.value.is_tensor() && !record.value.as_tensor().is_lazy();
+  return !is_live || (record.type != "torch.nn.Parameter" && record.type != "torch.Tensor");
 }
 
 std::vector<Named> flatten(const Value& tree, const WriteOptions& options, const FlatRules& rules) {

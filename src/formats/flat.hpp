@@ -14,6 +14,11 @@ namespace keg::formats {
 /// option is set it returns, and the caller leaves the thing out.
 void refuse_or_drop(const WriteOptions& options, std::string_view format, std::string_view what);
 
+/// Whether leaving out a record's extra data is a loss to refuse. A state dict's `_metadata` is torch's own
+/// bookkeeping, and so may be the attributes of a tensor in memory. Those of a file's tensor were saved on
+/// purpose.
+bool would_miss_extra(const Record& record);
+
 struct Named {
   std::string name;
   Tensor tensor;

@@ -29,6 +29,11 @@ class Index {
   /// Checks whatever is no tensor's data and was not checked on opening.
   virtual void verify_framing() const {}
 
+  /// Whether checksums cover all of it, so that no type, name or plain value can change or go unnoticed.
+  bool has_checksum = false;
+  /// What the file holds that the tree does not, such as "its TorchScript code". Empty if there is nothing.
+  std::string unread{};
+
   /// The last use of an Index.
   [[nodiscard]] Value take_tree() {
     static_cast<void>(tree());

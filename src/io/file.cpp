@@ -1,6 +1,7 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,9 +12,11 @@
 
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
+#include "io/descriptor.hpp"
 #include "io/folder.hpp"
 #include "io/fork.hpp"
 #include "io/memory.hpp"
+#include "io/permissions.hpp"
 
 namespace keg::io {
 namespace {
@@ -47,6 +50,14 @@ class FileReader final : public Reader {
 
   std::optional<FileId> file_id() const override { return id_; }
   std::uint64_t stamp() const override { return stamp_; }
+
+  std::optional<Audience> audience() const override {
+    // A descriptor's file may be a temporary one with no name, whose mode nobody chose.
+    struct stat status{};
+    if (!id_ && system().fstatat(file_.get(), "", &status, AT_EMPTY_PATH) == 0 && status.st_nlink == 0)
+      return {};
+    return audience_of(file_, name());
+  }
 
   void expect_unchanged() const override {
     if (!id_) return;
@@ -101,16 +112,9 @@ class FileReader final : public Reader {
   static constexpr double kSlowDisk = 0.5e9;
 
   void fill(std::uint64_t offset, std::span<std::byte> out) const override {
-    while (!out.empty()) {
-      const ssize_t got =
-          uninterrupted([&] { return system().pread(file_.get(), out.data(), out.size(), start_ + offset); });
-      if (got < 0) fail_os(errno, name(), fmt::format("read at offset {}", offset));
-      if (got == 0) {
-        fail(Code::kTruncated, "it had {} bytes when opened, but now ends before offset {}", size(),
-             offset + 1);
-      }
-      offset += got;
-      out = out.subspan(got);
+    if (const std::size_t got = read_at(file_.get(), start_ + offset, out, name()); got != out.size()) {
+      fail(Code::kTruncated, "it had {} bytes when opened, but now ends before offset {}", size(),
+           offset + got + 1);
     }
   }
 
@@ -156,9 +160,12 @@ class FileReader final : public Reader {
   mutable std::uint64_t direct_bytes_ = 0;
 };
 
-Opened open_with(const std::string& path, int flags) {
+Opened open_at_once(const std::string& path) {
   check_path(path);
-  Fd file = Fd::open(AT_FDCWD, path.c_str(), O_RDONLY | O_NOCTTY | flags);
+  // Opening a pipe would otherwise wait for its writer. A regular file refuses only while another has a
+  // lease.
+  Fd file = Fd::open(AT_FDCWD, path.c_str(), O_RDONLY | O_NOCTTY | O_NONBLOCK);
+  if (!file && errno == EWOULDBLOCK) file = Fd::open(AT_FDCWD, path.c_str(), O_RDONLY | O_NOCTTY);
   struct stat status{};
   if (!file || uninterrupted([&] { return system().fstatat(file.get(), "", &status, AT_EMPTY_PATH); }) != 0) {
     fail_os(errno, path, "open it");
@@ -177,11 +184,15 @@ ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint6
   return std::make_shared<FileReader>(std::move(name), std::move(file), start, size);
 }
 
-Opened open_path(const std::string& path) { return open_with(path, 0); }
+Opened open_path(const std::string& path) {
+  Opened opened = open_at_once(path);
+  // Until its writer comes, a read would take the pipe for empty.
+  if (opened.pipe) wait_until_ready(opened.pipe.get(), POLLIN);
+  return opened;
+}
 
 ReaderPtr open_file(const std::string& path) {
-  // Opening a pipe would otherwise wait for its writer. The flag does nothing to a regular file.
-  ReaderPtr file = open_with(path, O_NONBLOCK).file;
+  ReaderPtr file = open_at_once(path).file;
   if (!file) fail(Code::kUnknownFormat, "{}: it is not a regular file", printable(path));
   return file;
 }

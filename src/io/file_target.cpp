@@ -1,7 +1,9 @@
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <climits>
@@ -9,6 +11,7 @@
 #include <utility>
 
 #include "core/bytes.hpp"
+#include "core/cancel.hpp"
 #include "core/sizes.hpp"
 #include "io/descriptor.hpp"
 #include "io/file.hpp"
@@ -60,8 +63,9 @@ Resolved follow_links(std::string path) {
 // The folder and the name that a path's last symbolic link leads to, and the file there now.
 class Place {
  public:
-  Place(std::string path, const std::string& resolved, const std::optional<struct stat>& old)
-      : path_(std::move(path)) {
+  Place(std::string path, const std::string& resolved, const std::optional<struct stat>& old,
+        std::vector<Audience> origins)
+      : path_(std::move(path)), origins_(std::move(origins)) {
     if (old) old_.emplace(path_, *old);
     name_ = resolved.substr(resolved.rfind('/') + 1);
     folder_ = Fd::open(AT_FDCWD, beside(resolved, ".").c_str(), O_PATH | O_DIRECTORY);
@@ -84,11 +88,20 @@ class Place {
 
   // A replacement starts private, so that it is never open to more users than the old file was.
   [[nodiscard]] Fd create(const char* name, int flags) const {
-    return Fd::open(folder(), name, O_WRONLY | flags, old_ ? 0600 : 0666);
+    Fd file = Fd::open(folder(), name, O_WRONLY | flags, old_ ? 0600 : 0666 & widest_mode(origins_));
+    if (file) narrow(file, origins_, path_);
+    return file;
+  }
+
+  void restrict_to(const Audience& origin, const Fd& file) {
+    if (std::ranges::count(origins_, origin) != 0) return;
+    origins_.push_back(origin);
+    narrow(file, origins_, path_);
   }
 
   void copy_permissions(const Fd& file) const {
-    if (old_) old_->give_to(file);
+    if (old_) old_->give_to(file, widest_mode(origins_));
+    narrow(file, origins_, path_);
   }
 
   void sync(const Fd& file) const {
@@ -110,6 +123,7 @@ class Place {
 
  private:
   std::string path_;
+  std::vector<Audience> origins_;
   std::optional<Permissions> old_;
   Fd folder_;
   std::string name_;
@@ -153,6 +167,8 @@ class AtomicFile final : public Target {
       bytes = bytes.subspan(wrote);
     }
   }
+
+  void restrict_to(const Audience& origin) override { place_.restrict_to(origin, file_); }
 
   void commit() override {
     if (reserved_ > end_ && uninterrupted([&] { return system().ftruncate(file_.get(), end_); }) != 0) {
@@ -281,6 +297,8 @@ class FileInPlace final : public Target {
     write_all(file_.get(), bytes, place_.path());
   }
 
+  void restrict_to(const Audience& origin) override { place_.restrict_to(origin, file_); }
+
   void commit() override {
     place_.copy_permissions(file_);
     if (durable_) place_.sync(file_);
@@ -301,8 +319,13 @@ class FileInPlace final : public Target {
 // A named pipe or a device, which must not be replaced, or a file with no name, which cannot be.
 class SpecialFile final : public Target {
  public:
-  explicit SpecialFile(std::string path)
-      : path_(std::move(path)), file_(Fd::open(AT_FDCWD, path_.c_str(), O_WRONLY | O_NOCTTY | O_TRUNC)) {
+  SpecialFile(std::string path, bool is_pipe) : path_(std::move(path)) {
+    const int flags = O_WRONLY | O_NOCTTY | O_TRUNC | (is_pipe ? O_NONBLOCK : 0);
+    // There is no way to wait for a pipe's reader that could also be cancelled.
+    while (!(file_ = Fd::open(AT_FDCWD, path_.c_str(), flags)) && is_pipe && errno == ENXIO) {
+      check_cancelled();
+      ::poll(nullptr, 0, kWaitMilliseconds / 10);
+    }
     if (!file_) fail_os(errno, path_, "open it for writing");
   }
   void write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) override {
@@ -316,16 +339,23 @@ class SpecialFile final : public Target {
 
 }  // namespace
 
-std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable) {
+bool is_replaced_by_save(const std::string& path) {
   check_path(path);
   const std::optional<struct stat> old = look_up(path);
-  if (old && !S_ISREG(old->st_mode)) return std::make_unique<SpecialFile>(path);
+  return old && S_ISREG(old->st_mode) && !follow_links(path).descriptor;
+}
+
+std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable,
+                                    std::vector<Audience> origins) {
+  check_path(path);
+  const std::optional<struct stat> old = look_up(path);
+  if (old && !S_ISREG(old->st_mode)) return std::make_unique<SpecialFile>(path, S_ISFIFO(old->st_mode));
   const Resolved resolved = follow_links(path);
   if (resolved.descriptor) return descriptor_target(*resolved.descriptor, path);
   // This is how a link in /proc/self/fd shows a memfd, or a temporary file that was unlinked.
   if (old && old->st_nlink == 0 && resolved.path.ends_with(" (deleted)"))
-    return std::make_unique<SpecialFile>(path);
-  Place place(path, resolved.path, old);
+    return std::make_unique<SpecialFile>(path, false);
+  Place place(path, resolved.path, old, std::move(origins));
   if (atomic) return std::make_unique<AtomicFile>(std::move(place), durable);
   return std::make_unique<FileInPlace>(std::move(place), durable);
 }

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -24,7 +25,10 @@ void make_folders(const std::string& path, bool durable) {
 
 bool try_sync_folder(int at, const char* path) {
   const Fd readable = Fd::open(at, path, O_RDONLY | O_DIRECTORY);
-  return readable ? try_sync(readable.get()) : errno == EACCES;
+  if (readable || errno != EACCES) return readable && try_sync(readable.get());
+  const Fd inside = Fd::open(at, path, O_WRONLY | O_TMPFILE, 0);
+  // Mounts with no such files, such as NFS, change their folders synchronously.
+  return inside ? ::syncfs(inside.get()) == 0 : is_unsupported(errno);
 }
 
 bool is_folder(const std::string& path) {

@@ -10,8 +10,7 @@ namespace keg::io {
 /// Makes a folder, and those above it. With `durable`, the new ones survive a power cut.
 void make_folders(const std::string& path, bool durable);
 
-/// False, with errno set, on failure. A folder that the process may not read cannot be synced, and counts as
-/// done.
+/// False, with errno set, on failure. For a folder that the process may not read, its file system is synced.
 [[nodiscard]] bool try_sync_folder(int at, const char* path);
 
 /// Throws if it cannot tell.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/limits.h>
+#include <sys/xattr.h>
 
 #include <algorithm>
 #include <cstring>
@@ -51,7 +52,7 @@ Permissions::Permissions(std::string path, const struct stat& status)
   }
 }
 
-void Permissions::give_to(const Fd& file) const {
+void Permissions::give_to(const Fd& file, mode_t most) const {
   const int fd = file.get();
   const auto where_allowed = [&](std::string_view action, const auto& call) {
     if (uninterrupted(call) == 0) return true;
@@ -64,7 +65,7 @@ void Permissions::give_to(const Fd& file) const {
   // The folder's default ACL gave it one.
   where_allowed("remove the ACL that it inherited", [&] { return system().fremovexattr(fd, kAcl); });
 
-  mode_t mode = status_.st_mode & 0777;
+  mode_t mode = status_.st_mode & most;
   if (!has_group) {
     // Users pass between the group and the others, so each class gets what both had.
     const mode_t both = mode >> 3 & mode & 07;
@@ -83,6 +84,40 @@ void Permissions::give_to(const Fd& file) const {
   struct stat now{};
   if (system().fstatat(fd, "", &now, AT_EMPTY_PATH) == 0 && (now.st_mode & 0777) == mode) return;
   where_allowed("set its permissions", [&] { return system().fchmod(fd, mode); });
+}
+
+Audience audience_of(const Fd& file, const std::string& name) {
+  struct stat status{};
+  if (uninterrupted([&] { return system().fstatat(file.get(), "", &status, AT_EMPTY_PATH); }) != 0) {
+    fail_os(errno, name, "read its permissions");
+  }
+  std::string acl(XATTR_SIZE_MAX, '\0');
+  const ssize_t size = uninterrupted([&] { return ::fgetxattr(file.get(), kAcl, acl.data(), acl.size()); });
+  if (size < 0 && errno != ENODATA && !is_unsupported(errno)) fail_os(errno, name, "read its ACL");
+  return Audience{status.st_mode & 077, status.st_gid, acl.substr(0, std::max<ssize_t>(size, 0))};
+}
+
+mode_t widest_mode(std::span<const Audience> origins) {
+  mode_t mode = 0777;
+  for (const Audience& origin : origins) mode &= 0700 | origin.mode;
+  return mode;
+}
+
+void narrow(const Fd& file, std::span<const Audience> origins, const std::string& name) {
+  if (origins.empty()) return;
+  const Audience now = audience_of(file, name);
+  mode_t mode = now.mode;
+  for (const Audience& origin : origins) {
+    // With another group or ACL, any user may be in either class. An ACL can shut out anyone but the owner.
+    const mode_t both = origin.acl.empty() ? origin.mode >> 3 & origin.mode & 07 : 0;
+    mode &= origin.group == now.group && origin.acl == now.acl ? origin.mode : both << 3 | both;
+  }
+  if (mode == now.mode) return;
+  struct stat status{};
+  const bool is_set =
+      uninterrupted([&] { return system().fstatat(file.get(), "", &status, AT_EMPTY_PATH); }) == 0 &&
+      uninterrupted([&] { return system().fchmod(file.get(), (status.st_mode & 0700) | mode); }) == 0;
+  if (!is_set && !is_unsupported(errno)) fail_os(errno, name, "set its permissions");
 }
 
 }  // namespace keg::io

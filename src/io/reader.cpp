@@ -38,6 +38,7 @@ class SourceReader final : public Reader {
     if (!head_.empty()) source_->read(0, head_);
   }
 
+  bool is_remote() const override { return true; }
   Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const override { return Access::kLarge; }
 
  private:
@@ -73,8 +74,11 @@ class SourceReader final : public Reader {
 
 class DeferredReader final : public Reader {
  public:
-  DeferredReader(std::string name, std::uint64_t size, std::function<void(std::span<std::byte>)> make)
-      : Reader(std::move(name), size), make_(std::move(make)) {}
+  DeferredReader(ReaderPtr from, std::uint64_t size, std::function<void(std::span<std::byte>)> make)
+      : Reader(from->name(), size), from_(std::move(from)), make_(std::move(make)) {}
+
+  bool is_remote() const override { return from_->is_remote(); }
+  std::optional<Audience> audience() const override { return from_->audience(); }
 
  private:
   void fill(std::uint64_t offset, std::span<std::byte> out) const override {
@@ -94,6 +98,7 @@ class DeferredReader final : public Reader {
     std::memcpy(out.data(), made->get(size()).data() + offset, out.size());
   }
 
+  ReaderPtr from_;
   std::function<void(std::span<std::byte>)> make_;
   mutable Mutex mutex_;
   mutable std::shared_ptr<Buffer> made_;
@@ -136,9 +141,9 @@ ReaderPtr source_reader(std::string name, std::shared_ptr<Source> source) {
   return std::make_shared<SourceReader>(std::move(name), std::move(source));
 }
 
-ReaderPtr deferred_reader(std::string name, std::uint64_t size,
+ReaderPtr deferred_reader(ReaderPtr from, std::uint64_t size,
                           std::function<void(std::span<std::byte>)> make) {
-  return std::make_shared<DeferredReader>(std::move(name), size, std::move(make));
+  return std::make_shared<DeferredReader>(std::move(from), size, std::move(make));
 }
 
 }  // namespace keg::io

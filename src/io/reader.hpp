@@ -26,6 +26,15 @@ struct Mapping {
 /// The device and inode of a file.
 using FileId = std::pair<std::uint64_t, std::uint64_t>;
 
+/// Who beside its owner may use a file.
+struct Audience {
+  std::uint32_t mode;
+  std::uint32_t group;
+  std::string acl;  ///< Empty if it has none.
+
+  friend bool operator==(const Audience&, const Audience&) = default;
+};
+
 /// Bytes that can be read at any offset, by any number of threads.
 class Reader {
  public:
@@ -34,6 +43,7 @@ class Reader {
     kPieces,    ///< Small reads are cheap.
     kUncached,  ///< Several `read_uncached` at once.
     kLarge,     ///< Each request is slow, whatever its size.
+    kExact,     ///< Small reads are cheap, but none may take in bytes that are not wanted.
   };
 
   Reader(std::string name, std::uint64_t size) : name_(std::move(name)), size_(size) {}
@@ -67,6 +77,10 @@ class Reader {
   [[nodiscard]] virtual std::uint64_t stamp() const { return 0; }
   /// Throws if such a file has been written to since then.
   virtual void expect_unchanged() const {}
+  /// Whether its bytes come from a Source, so that a second read is slow and may fail or differ.
+  [[nodiscard]] virtual bool is_remote() const { return false; }
+  /// Who may use the file that its bytes come from, if there is one.
+  [[nodiscard]] virtual std::optional<Audience> audience() const { return {}; }
   [[nodiscard]] virtual Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {
     return Access::kPieces;
   }
@@ -97,9 +111,8 @@ using ReaderPtr = std::shared_ptr<const Reader>;
 ReaderPtr memory_reader(std::string name, Mapping bytes, std::uint64_t size);
 ReaderPtr source_reader(std::string name, std::shared_ptr<Source> source);
 
-/// Bytes that can only be made all at once, as by inflating. They are made when first read, and dropped once
-/// as many as they number have been read.
-ReaderPtr deferred_reader(std::string name, std::uint64_t size,
-                          std::function<void(std::span<std::byte>)> make);
+/// Bytes that can only be made all at once, as by inflating those of `from`. They are made when first read,
+/// and dropped once as many as they number have been read.
+ReaderPtr deferred_reader(ReaderPtr from, std::uint64_t size, std::function<void(std::span<std::byte>)> make);
 
 }  // namespace keg::io

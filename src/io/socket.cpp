@@ -78,8 +78,14 @@ Socket::Socket(Fd fd) : fd_(std::move(fd)) {
   Address peer;
   const bool has_peer = ::getpeername(fd_.get(), peer.get(), &peer.size) == 0;
   name_ = has_peer && (!is_local_ || !peer.path().empty()) ? peer.text() : own.text();
+  if (is_local_) return;
   // A message is written whole, so holding back its last segment would only add latency.
-  if (!is_local_) turn_on(fd_.get(), IPPROTO_TCP, TCP_NODELAY);
+  turn_on(fd_.get(), IPPROTO_TCP, TCP_NODELAY);
+  // A machine that has vanished sends no reset. Probes find that out after two minutes of silence.
+  if (option(fd_.get(), SO_KEEPALIVE) != 0) return;
+  turn_on(fd_.get(), SOL_SOCKET, SO_KEEPALIVE);
+  for (const auto& [name, value] : {std::pair{TCP_KEEPIDLE, 60}, {TCP_KEEPINTVL, 10}, {TCP_KEEPCNT, 6}})
+    ::setsockopt(fd_.get(), IPPROTO_TCP, name, &value, sizeof value);
 }
 
 Socket Socket::duplicate(int fd) {

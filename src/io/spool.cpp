@@ -4,13 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 #include <istream>
 
-#include "core/sizes.hpp"
+#include "core/cancel.hpp"
 #include "io/descriptor.hpp"
 #include "io/file.hpp"
+#include "io/stash.hpp"
 
 namespace keg::io {
 namespace {
@@ -48,57 +47,27 @@ class CopyingSpool final : public Spool {
  public:
   using ReadSome = std::function<std::size_t(std::span<std::byte>)>;
   CopyingSpool(std::string name, ReadSome read_some)
-      : name_(std::move(name)), read_some_(std::move(read_some)) {}
+      : stash_(std::move(name)), read_some_(std::move(read_some)) {}
 
   bool take_until(std::uint64_t size) override {
-    while (taken_ < size) {
-      piece_.resize(std::min(size - taken_, kPieceBytes));
+    while (stash_.size() < size) {
+      check_cancelled();
+      piece_.resize(std::min(size - stash_.size(), kPieceBytes));
       const auto got = std::span(piece_).first(read_some_(piece_));
       if (got.empty()) return false;
-      if (!file_ && memory_.size() + got.size() > sizes().spool) spill();
-      if (file_) {
-        write_all(file_.get(), got, file_name_);
-      } else {
-        memory_.insert(memory_.end(), got.begin(), got.end());
-      }
-      taken_ += got.size();
+      stash_.append(got);
     }
     return true;
   }
-
-  void read(std::uint64_t offset, std::span<std::byte> out) override {
-    if (file_) return file_reader(name_, duplicate(file_.get(), name_), 0, taken_)->read(offset, out);
-    std::memcpy(out.data(), memory_.data() + offset, out.size());
-  }
-
-  ReaderPtr finish() override {
-    if (file_) return file_reader(name_, std::move(file_), 0, taken_);
-    const auto bytes = std::make_shared<std::vector<std::byte>>(std::move(memory_));
-    return memory_reader(name_, {bytes->data(), bytes, false}, taken_);
-  }
+  void read(std::uint64_t offset, std::span<std::byte> out) override { stash_.read(offset, out); }
+  ReaderPtr finish() override { return stash_.finish(); }
 
  private:
   static constexpr std::uint64_t kPieceBytes = 256 << 10;
 
-  void spill() {
-    const char* chosen = std::getenv("TMPDIR");
-    const std::string folder = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
-    file_name_ = fmt::format("{} (its temporary copy in {}; TMPDIR chooses the folder)", name_, folder);
-    std::string path = folder + "/keg-XXXXXX";
-    file_ = Fd(::mkostemp(path.data(), O_CLOEXEC));
-    if (!file_) fail_os(errno, file_name_, "create it");
-    ::unlink(path.c_str());
-    write_all(file_.get(), memory_, file_name_);
-    memory_ = std::vector<std::byte>();
-  }
-
-  std::string name_;
+  Stash stash_;
   ReadSome read_some_;
   std::vector<std::byte> piece_;
-  std::vector<std::byte> memory_;
-  Fd file_;
-  std::string file_name_;
-  std::uint64_t taken_ = 0;
 };
 
 }  // namespace

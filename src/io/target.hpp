@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "io/reader.hpp"
 #include "tensorkeg/io.hpp"
 
 namespace keg::io {
@@ -22,11 +23,17 @@ class Target {
   virtual std::span<std::byte> reserve(std::uint64_t /*size*/) { return {}; }
   /// Fastest when `bytes` has the same place in a page as `offset`.
   virtual void write(std::uint64_t offset, std::span<const std::byte> bytes) = 0;
+  /// Closes a new file to whoever is not in this audience. No thread may be writing.
+  virtual void restrict_to(const Audience& /*origin*/) {}
   virtual void commit() {}
 };
 
-/// A file that replaces `path` on commit, or with `atomic` off, is written at it front to back.
-std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable);
+/// A file that replaces `path` on commit, or with `atomic` off, is written at it front to back. It is open to
+/// nobody who cannot use all of `origins`.
+std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable,
+                                    std::vector<Audience> origins = {});
+/// Whether that would take the place of a file, and not write to a pipe, a device or a shell's redirection.
+bool is_replaced_by_save(const std::string& path);
 std::unique_ptr<Target> descriptor_target(int fd, std::string name);
 std::unique_ptr<Target> stream_target(std::ostream& stream, std::string name);
 std::unique_ptr<Target> buffer_target(std::vector<std::byte>& buffer);

@@ -23,7 +23,10 @@ io::Mapping Buffers::map(std::uint64_t offset, std::uint64_t size) const {
 
 void Buffers::fill(std::uint64_t offset, std::span<std::byte> out) const {
   if (!fits(offset, out.size(), arrived())) {
-    fail(Code::kInvalidArgument, "the tensors of a header can be inspected, but not read");
+    if (!rest_) fail(Code::kInvalidArgument, "the tensors of a header can be inspected, but not read");
+    const std::uint64_t before = arrived() - std::min(offset, arrived());
+    rest_->read(offset + before - arrived(), out.subspan(before));
+    out = out.first(before);
   }
   for (auto part = part_at(offset); !out.empty(); ++part) {
     const std::uint64_t size = std::min<std::uint64_t>(out.size(), part->end - offset);

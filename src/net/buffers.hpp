@@ -13,6 +13,8 @@ class Buffers final : public io::Reader {
 
   /// The next bytes. No thread may read meanwhile.
   void add(io::Mapping bytes, std::uint64_t size);
+  /// All the remaining bytes, which need not be in memory.
+  void add_rest(io::ReaderPtr rest) { rest_ = std::move(rest); }
   [[nodiscard]] std::uint64_t arrived() const { return parts_.empty() ? 0 : parts_.back().end; }
 
   /// Null unless the range lies in one buffer.
@@ -28,6 +30,7 @@ class Buffers final : public io::Reader {
   void fill(std::uint64_t offset, std::span<std::byte> out) const override;
 
   std::vector<Part> parts_;
+  io::ReaderPtr rest_;
 };
 
 }  // namespace keg::net

@@ -141,6 +141,7 @@ struct Channel::Impl {
     try {
       return read(inbound);
     } catch (...) {
+      receiving.in_step = false;
       receiving.in_step = inbound.recover();
       throw;
     }

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "archive/read.hpp"
+#include "archive/match.hpp"
 #include "core/tensor.hpp"
 #include "device/driver.hpp"
 #include "engine/devices.hpp"
@@ -128,7 +128,7 @@ Value Decoding::finish(bool may_view) && {
   engine::Control control(options_);
   engine::place(others, options_, control);
   engine::load(others, options_.verify, false, control);
-  if (!copies_.empty()) engine::copy(copies_, options_.verify, control);
+  if (!copies_.empty()) engine::Filling(copies_, options_.verify, options_.check_first, control).run(control);
   return std::move(*this).finish_placed();
 }
 

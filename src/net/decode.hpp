@@ -19,6 +19,9 @@ class Decoding {
   Decoding(const Decoding&) = delete;
   Decoding& operator=(const Decoding&) = delete;
 
+  /// Whether the caller gave tensors to fill.
+  [[nodiscard]] bool has_destinations() const { return !copies_.empty(); }
+
   /// The last call, once all of the message can be read.
   Value finish(bool may_view = true) &&;
 

@@ -9,6 +9,7 @@
 #include "core/tensor.hpp"
 #include "device/ring.hpp"
 #include "io/memory.hpp"
+#include "io/stash.hpp"
 #include "net/buffers.hpp"
 #include "net/decode.hpp"
 
@@ -29,6 +30,17 @@ void read_until(Inbound& inbound, std::uint64_t end, Buffers& buffers) {
   io::Mapping memory = new_memory(size);
   inbound.read({memory.data, size});
   buffers.add(std::move(memory), size);
+}
+
+io::ReaderPtr stash_until(Inbound& inbound, std::uint64_t end) {
+  io::Stash stash(inbound.name());
+  io::Buffer buffer;
+  while (inbound.position() < end) {
+    const std::span<std::byte> piece = buffer.get(std::min<std::uint64_t>(end - inbound.position(), 1 << 20));
+    inbound.read(piece);
+    stash.append(piece);
+  }
+  return stash.finish();
 }
 
 // Each chunk is checked as soon as it is whole, while it is in the cache.
@@ -90,13 +102,14 @@ void Inbound::skip(std::uint64_t size) {
   while (size > 0) size -= read_some(scratch.get(std::min<std::uint64_t>(size, 256 << 10)));
 }
 
-bool Inbound::recover() noexcept {
+bool Inbound::recover() {
   if (failed_ || !size_) return position_ == 0;
   try {
     skip(*size_ - position_);
     return true;
-  } catch (...) {
-    // The first failure is the one to report.
+  } catch (const Error& error) {
+    // The first failure is the one to report, unless the caller has asked to stop.
+    if (error.code() == Code::kCancelled) throw;
     return false;
   }
 }
@@ -136,6 +149,10 @@ Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& option
   }
 
   Decoding decoding(buffers, options);
+  if (options.read.check_first && decoding.has_destinations()) {
+    buffers->add_rest(stash_until(inbound, size));
+    return std::move(decoding).finish();
+  }
   const auto copies = decoding.place();
   if (!copies) {
     read_until(inbound, size, *buffers);

@@ -33,8 +33,8 @@ class Inbound {
   void skip(std::uint64_t size);
 
   /// After a failure that was not the transport's, skips what is left. Returns whether the next byte starts a
-  /// message.
-  bool recover() noexcept;
+  /// message. Throws only kCancelled, and what the caller's own code throws.
+  bool recover();
 
  private:
   /// Fills the start of `out`, which is not empty, and returns how much: 0 if nothing more will come.

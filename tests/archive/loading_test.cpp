@@ -171,8 +171,7 @@ TEST_F(Loading, ReadIntoChecksEverythingBeforeWriting) {
                "model.bias", "[7]", "[8]");
   EXPECT_FAILS(load_into(path_, with("bias", Tensor::empty(DType::kI32, {7}))), Code::kMismatch, "f32",
                "i32");
-  EXPECT_FAILS(load_into(path_, Map{{"step", 1}}), Code::kInvalidArgument, "run", "no tensors to fill");
-  EXPECT_NO_THROW(load_into(saved(Map{{"step", 2}}), Map{{"step", 1}}));
+  EXPECT_FAILS(load_into(path_, Map()), Code::kInvalidArgument, "run", "no tensors to fill");
   EXPECT_FAILS(load_into(path_, with("new", Tensor::empty(DType::kF32, {7}))), Code::kNotFound, "run",
                "model.new");
   EXPECT_FAILS(load_into(path_, with("bias", Tensor::share(nullptr, &one, DType::kF32, {7}, {{0}}))),

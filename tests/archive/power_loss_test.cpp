@@ -105,7 +105,7 @@ TEST(PowerLoss, LeavesTheOldFileOrTheNewAndAfterTheSaveTheNew) {
   for (Way way : ways()) {
     for (const bool durable : {true, false}) {
       way.options.durable = durable;
-      save(folder / "run", "old");
+      save(folder / "run", "old", {.format = "keg"});
       Disk disk(saved("old"), saved(state, way.options));
       save(folder / "run", state, way.options);
       EXPECT_GT(disk.outages, 30);

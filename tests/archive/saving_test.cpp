@@ -179,9 +179,9 @@ TEST_F(Saving, SkipsTheCallsThatAMountLacks) {
       EXPECT_EQ(load(path_, {.mmap = true}), state_);
     }
     can_rename = false;
-    EXPECT_FAILS(save(path_, 1), Code::kIo, "rename", "`atomic`");
+    EXPECT_FAILS(save(path_, 1, {.format = "keg"}), Code::kIo, "rename", "`atomic`");
     EXPECT_EQ(load(path_), state_);
-    save(path_, 1, {.atomic = false});
+    save(path_, 1, {.format = "keg", .atomic = false});
     EXPECT_EQ(load(path_), Value(1));
     EXPECT_EQ(folder_.names(), Names{"run"});
   }

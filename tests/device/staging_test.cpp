@@ -122,7 +122,7 @@ TEST_F(Staging, FillsTensorsOnSeveralDevicesAndTheHost) {
       EXPECT_EQ(tensor.device() == Device() ? tensor : to_host(tensor), source.at(key).as_tensor());
     }
   };
-  load_into(saved(tree), destination);
+  load_into(saved(tree), destination, {.strict = false});
   expect_filled_from(tree);
   read_into(model(2), destination);
   expect_filled_from(model(2));

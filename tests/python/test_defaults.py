@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 import torch
 import torch.distributed.checkpoint as dcp
-from support import assert_same, noise, raises
+from support import assert_same, noise, raises, run_python
 
 import tensorkeg
 import tensorkeg.safetensors.torch
@@ -178,3 +178,87 @@ def test_a_timeout_of_zero_connects_to_a_listener_that_waits():
     ):
         client.send(5)
         assert listener.accept().receive() == 5
+
+
+@pytest.mark.parametrize("format", tensorkeg.format_names())
+def test_what_verify_calls_checked_cannot_change_unnoticed(format):
+    is_single = format in ("npy", "torsh", "tvm-tensor")
+    tree = noise(5) if is_single else {"a": noise(5), "b": np.arange(3, dtype="i4")}
+    whole = tensorkeg.dumps(tree, format=format)
+    expected = tensorkeg.loads(whole, framework="numpy")
+    flips = [
+        whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :] for at in range(len(whole)) for bit in (1, 2)
+    ]
+    for data in [*flips, *(whole[:size] for size in range(len(whole)))]:
+        try:
+            file = tensorkeg.open(io.BytesIO(data), framework="numpy")
+            verified = file.verify()
+        except tensorkeg.Error:
+            continue
+        if verified.tensors and not verified.unchecked_tensors:
+            assert_same(file.read(), expected)
+
+
+def test_a_tfrs_file_is_only_readable(tmp_path, keg):
+    tensorkeg.save({"a": noise(5)}, tmp_path / "a.tfrs")
+    done = subprocess.run([keg, "verify", tmp_path / "a.tfrs"], capture_output=True, text=True)
+    assert done.returncode == 0 and ": readable" in done.stdout and "a changed dtype" in done.stdout
+
+
+def test_two_parameter_lists_in_one_file():
+    one = tensorkeg.dumps({"a": noise(5)}, format="tvm-params")
+    with raises("corrupt", "a second parameter list", len(one)):
+        tensorkeg.loads(2 * one)
+
+
+def test_a_connection_probes_a_silent_peer():
+    with (
+        tensorkeg.Listener() as listener,
+        tensorkeg.Channel.connect(listener.address) as channel,
+        socket.socket(fileno=os.dup(channel.fileno())) as same,
+    ):
+        assert same.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert same.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 60
+
+
+REFUSED_MESSAGE = """
+ours, theirs = socket.socketpair()
+theirs.sendall(bytes(tensorkeg.Message(np.zeros(1 << 20)))[:50_000])
+tensorkeg.Channel(ours).receive(like=np.zeros(3))
+"""
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        "os.mkfifo('pipe'); tensorkeg.load('pipe')",
+        "os.mkfifo('pipe'); tensorkeg.save(1, 'pipe')",
+        "os.mkfifo('pipe'); os.open('pipe', os.O_RDWR); tensorkeg.save(np.zeros(1 << 22), 'pipe')",
+        "os.dup2(os.pipe()[0], 0); tensorkeg.open('/dev/stdin')",
+        REFUSED_MESSAGE,
+    ],
+)
+def test_ctrl_c_ends_a_wait(tmp_path, waiting):
+    script = f"""
+        import os, signal, socket, threading
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            exec(compile({waiting!r}, "", "exec"))
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run_python(script, cwd=tmp_path) == "stopped"
+
+
+def test_signals_are_handled_while_a_long_header_is_read(tmp_path):
+    tensorkeg.save([np.full(1, i) for i in range(60_000)], tmp_path / "many.pt", durable=False)
+    script = """
+        import signal
+        calls = []
+        signal.signal(signal.SIGALRM, lambda *_: calls.append(1))
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        tensorkeg.open(sys.argv[1])
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(len(calls))
+    """
+    assert int(run_python(script, tmp_path / "many.pt")) > 2

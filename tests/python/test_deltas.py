@@ -61,7 +61,7 @@ def test_a_delta_is_checked_and_then_applied_in_place(chain):
     assert_same(live, version(0))
     for delta in chain[1:]:
         tensorkeg.load_into(delta, live, base=live)
-    assert_same(live, {**version(2), "step": 0})
+    assert_same(live, version(2))
 
 
 def test_ctrl_c_in_the_progress_bar_does_not_leave_a_delta_half_applied(chain):

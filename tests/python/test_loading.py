@@ -71,8 +71,9 @@ def test_load_into_checks_everything_before_it_writes(saved):
         assert not w.any()
 
     target = {"model": {"w": w}, "step": np.int32(0), "mine": 1}
-    tensorkeg.load_into(saved, target)
-    assert_same(target, {"model": {"w": STATE["model"]["w"]}, "step": np.int32(0), "mine": 1})
+    assert tensorkeg.load_into(saved, target, strict=False).missing == ["mine"]
+    assert_same(w, STATE["model"]["w"])
+    assert (target["step"], target["mine"]) == (STATE["step"], 1)
     b = np.zeros(5, np.float32)
     tensorkeg.open(saved).read_into("model", {"b": b})
     assert_same(b, STATE["model"]["b"])

@@ -122,12 +122,13 @@ def test_a_message_refuses_a_tensor_that_has_moved(move):
 
 
 @pytest.mark.parametrize("move", MOVES)
-def test_whatever_reads_from_a_base_refuses_one_that_has_moved(path, tmp_path, move):
+def test_whatever_reads_from_a_base_refuses_one_that_has_moved(path, tmp_path, move, request):
     base = {"w": torch.arange(3_000_000)}
     tensorkeg.save({"w": base["w"].clone()}, path, base=base)
     file = tensorkeg.open(path, base=base)
     lazy, chained = file["w"], tensorkeg.open(path, base=file)
     writer = tensorkeg.Writer(tmp_path / "next.keg", base=file)
+    request.addfinalizer(writer.discard)
     saving = tensorkeg.save_async(file, tmp_path / "full.keg")
     MOVES[move](base["w"])
     for use in (

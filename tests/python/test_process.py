@@ -122,6 +122,6 @@ def test_a_call_keeps_no_reference(path):
     array = np.ones(100_000)
     before = sys.getrefcount(array)
     tensorkeg.save([array, array[::2]], path, base=[array])
-    tensorkeg.load_into(path, [array], base=[array])
+    tensorkeg.load_into(path, [array, array[::2]], base=[array])
     tensorkeg.save_async([array], path).result()
     assert sys.getrefcount(array) == before

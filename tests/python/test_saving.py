@@ -1,7 +1,6 @@
 """A save is all or nothing, whatever happens to it."""
 
 import errno
-import gc
 import hashlib
 import io
 import os
@@ -175,8 +174,8 @@ def test_a_writer_that_does_not_finish_changes_nothing(path):
     with pytest.raises(ZeroDivisionError), tensorkeg.Writer(path) as writer:
         writer.add("w", BIG)
         raise ZeroDivisionError
-    tensorkeg.Writer(path).add("w", BIG)
-    gc.collect()
+    with pytest.warns(RuntimeWarning, match="nothing was saved"):
+        tensorkeg.Writer(path).add("w", BIG)
     assert_same(tensorkeg.load(path), OLD)
     assert list(path.parent.iterdir()) == [path]
 
@@ -253,9 +252,6 @@ def test_a_background_failure_reaches_the_caller(tmp_path):
     nowhere = tmp_path / "missing" / "state.keg"
     with pytest.raises(FileNotFoundError, match="missing"):
         tensorkeg.save_async(OLD, nowhere).result()
-    with pytest.warns(RuntimeWarning, match="missing"):
-        tensorkeg.save_async(OLD, nowhere)
-        tensorkeg.save_async(OLD, tmp_path / "next.keg").result()
     for _ in range(3):
         with raises("unsupported", "object"):
             tensorkeg.save_async([object()], nowhere)

@@ -5,6 +5,7 @@ library never sees. `./dev fuzz model` runs this for long, with new seeds.
 """
 
 import contextlib
+import io
 import os
 import shutil
 import tempfile
@@ -147,6 +148,19 @@ class Live:
         for name, array in self.mirror.items():
             array[...] = values[name]
 
+    @contextlib.contextmanager
+    def filled_with(self, values):
+        """Different values for one view are refused, and then nothing changes."""
+        first = {}
+        for name, array in self.mirror.items():
+            view = array.ctypes.data, array.shape, array.strides
+            if array.size and not same(first.setdefault(view, values[name]), values[name]):
+                with pytest.raises(tensorkeg.Error, match="differ"):
+                    yield
+                return
+        yield
+        self.assign(values)
+
 
 @dataclass
 class Saved:
@@ -228,17 +242,18 @@ class Machine(RuleBasedStateMachine):
         sender, receiver = self.channels[shared_memory]
         with ThreadPoolExecutor(1) as pool:
             sent = pool.submit(sender.send, state, **sending)
-            received = receiver.receive(**receiving)
-            sent.result()
-        return received
+            try:
+                return receiver.receive(**receiving)
+            finally:
+                sent.result()
 
     def write(self, state, name, how, **options):
-        path, options = self.folder / name, {"durable": False, **options}
+        path, options = self.folder / name, {"durable": False, "format": "keg", **options}
         if how == "async":
             save = Background(name)
             save.future = tensorkeg.save_async(state, path, progress=save.hold, **options)
             self.background.append(save)
-        elif how == "writer" and options.get("format", "keg") == "keg":
+        elif how == "writer" and options["format"] == "keg":
             with tensorkeg.Writer(path, **options) as writer:
                 for key, array in state.items():
                     writer.add(key, array)
@@ -320,7 +335,7 @@ class Machine(RuleBasedStateMachine):
         values = values_of(base)
         train(values, seed, 3)
         with pytest.raises(tensorkeg.Error, match="its own base"):
-            tensorkeg.save(values, path, base={**base, "more": np.ones(3)} if extra else base)
+            tensorkeg.save(values, path, format="keg", base={**base, "more": np.ones(3)} if extra else base)
         self.unchecked.add(path.name)
 
     @rule(which=picks, mmap=st.booleans(), threads=threads)
@@ -343,29 +358,46 @@ class Machine(RuleBasedStateMachine):
         assert same(file[name][part], saved.values[name][part])
         self.keep_loaded({name: file[name][...]}, {name: saved.values[name]}, saved.layout)
 
-    @rule(which=picks, seed=seeds, shared=st.booleans(), threads=threads)
-    def load_into(self, which, seed, shared, threads):
+    @rule(which=picks, seed=seeds, shared=st.booleans(), threads=threads, check_first=st.booleans())
+    def load_into(self, which, seed, shared, threads, check_first):
         path, saved = self.pick_file(which)
         live = self.destination_for(saved.values, saved.layout, seed, shared)
-        tensorkeg.load_into(path, live.real, base=saved.base, threads=threads)
-        live.assign(saved.values)
+        options = {"base": saved.base, "threads": threads, "check_first": check_first}
+        with live.filled_with(saved.values):
+            unused = tensorkeg.load_into(path, live.real, strict=False, **options).unused
+            assert sorted(unused) == sorted(saved.values.keys() - live.real.keys())
+
+    @rule(which=picks, seed=seeds, fault=st.sampled_from(["damage", "surplus"]), is_local=st.booleans())
+    def load_into_what_must_be_refused(self, which, seed, fault, is_local):
+        live = self.pick(which)
+        values = values_of(live.mirror)
+        train(values, seed, 1)
+        data = bytearray(tensorkeg.dumps({**values, "surplus": NOISE[:9]} if fault == "surplus" else values))
+        if fault == "damage":
+            last = next((array for array in reversed(values.values()) if array.size), None)
+            data[-1 if last is None else data.rindex(last.tobytes())] ^= 1
+        (self.folder / "refused").write_bytes(data)
+        with pytest.raises(tensorkeg.Error):
+            tensorkeg.load_into(self.folder / "refused" if is_local else io.BytesIO(data), live.real)
 
     @rule(
         layout=layouts,
         seed=seeds,
         by=st.sampled_from(["file", "socket", "shared memory"]),
         compression=compressions,
+        check_first=st.booleans(),
     )
-    def fill_views_in_order(self, layout, seed, by, compression):
+    def fill_views_in_order(self, layout, seed, by, compression, check_first):
         """The values disagree where the views overlap, and are stored in the opposite order."""
         values = dict(reversed(layout.build(seed, False).items()))
         live = self.destination_for(values, layout, seed + 50, True)
-        if by == "file":
-            tensorkeg.save(values, self.folder / "views", compression=compression, durable=False)
-            tensorkeg.load_into(self.folder / "views", live.real, threads=3)
-        else:
-            self.transmit(values, by != "socket", {"compression": compression}, into=live.real)
-        live.assign(values)
+        with live.filled_with(values):
+            if by == "file":
+                tensorkeg.save(values, self.folder / "views", compression=compression, durable=False)
+                tensorkeg.load_into(self.folder / "views", live.real, threads=3, check_first=check_first)
+            else:
+                sending = {"compression": compression}
+                self.transmit(values, by != "socket", sending, into=live.real, check_first=check_first)
 
     @rule(which=picks, shared_memory=st.booleans(), compression=compressions)
     def receive(self, which, shared_memory, compression):
@@ -401,10 +433,9 @@ class Machine(RuleBasedStateMachine):
         for name, array in live.real.items():
             by_shape.setdefault(array.shape, []).append(name)
         source = {name: names[i - 1] for names in by_shape.values() for i, name in enumerate(names)}
-        tensorkeg._native.read_lazy_into(
-            {name: live.real[source[name]] for name in live.real}, live.real, tensorkeg._options.ReadOptions()
-        )
-        live.assign({name: live.mirror[source[name]].copy() for name in live.real})
+        with live.filled_with({name: live.mirror[source[name]].copy() for name in live.real}):
+            sources = {name: live.real[source[name]] for name in live.real}
+            tensorkeg._native.read_lazy_into(sources, live.real, tensorkeg._options.ReadOptions())
 
     @rule()
     def fork(self):

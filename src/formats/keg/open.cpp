@@ -14,7 +14,9 @@ namespace {
 class KegIndex final : public Index {
  public:
   KegIndex(const io::ReaderPtr& reader, const ReadOptions& options)
-      : reader_(reader), decoder_(reader, options, metadata_) {}
+      : reader_(reader), decoder_(reader, options, metadata_) {
+    has_checksum = true;
+  }
 
   const Value& tree() const override {
     const auto lock = enter();

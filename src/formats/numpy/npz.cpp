@@ -24,10 +24,10 @@ bool recognise_npz(const io::Reader& reader, std::string_view head) {
 
 // Stands for an array whose header is damaged, so that the others can be read. Reading it gives the error.
 // Its dtype is one that every format holds, so that a conversion fails instead of dropping it.
-Tensor unreadable(const io::Reader& reader, const zip::Entry& entry, const std::string& name,
+Tensor unreadable(const io::ReaderPtr& reader, const zip::Entry& entry, const std::string& name,
                   const Error& error) {
   const std::uint64_t size = std::max<std::uint64_t>(entry.stored_size, 1);
-  auto failing = io::deferred_reader(reader.name(), size, [error](std::span<std::byte>) { throw error; });
+  auto failing = io::deferred_reader(reader, size, [error](std::span<std::byte>) { throw error; });
   return engine::lazy_tensor(engine::make_blob(std::move(failing), name, 0, size), DType::kU8,
                              {static_cast<std::int64_t>(size)});
 }
@@ -44,13 +44,14 @@ class Opener {
     }
     try {
       return array(entry, name);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.code() == Code::kCancelled || error.code() == Code::kIo) throw;
       // If the checksum holds, the entry was written like this.
       try {
         io::Cursor cursor(*reader_);
         zip::EntryStream(*reader_, cursor, entry, name).finish();
       } catch (const Error& damage) {
-        if (damage.code() == Code::kCorrupt) return unreadable(*reader_, entry, name, damage);
+        if (damage.code() == Code::kCorrupt) return unreadable(reader_, entry, name, damage);
       }
       throw;
     }
@@ -131,7 +132,9 @@ std::unique_ptr<Index> open_npz(const io::ReaderPtr& reader, const ReadOptions& 
       reader->fail(Code::kCorrupt, "two entries have the name {}", quote(name));
     }
   }
-  return std::make_unique<Index>(std::move(arrays));
+  auto index = std::make_unique<Index>(std::move(arrays));
+  index->has_checksum = true;
+  return index;
 }
 
 std::string objection(const Named& one) {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <charconv>
 
+#include "core/cancel.hpp"
 #include "core/tensor.hpp"
 #include "formats/pickle/opcodes.hpp"
 
@@ -42,6 +43,7 @@ class Graph::Machine {
       const auto op = static_cast<Op>(take(1)[0]);
       if (op == Op::kStop) return pop();
       step(op);
+      check_cancelled_at_times();
     }
     reader_.fail(Code::kLimit, "the pickle has more than {} opcodes (from the limit max_entries)", opcodes_);
   }

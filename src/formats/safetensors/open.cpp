@@ -96,6 +96,7 @@ class SafetensorsIndex final : public Index {
   SafetensorsIndex(const io::ReaderPtr& reader, std::string_view json, const Limits& limits) : Index(Map()) {
     Header header = parse_header(json, *reader, limits);
     std::optional<Note> note = take_note(header.metadata, json, *reader);
+    has_checksum = note.has_value();
     metadata_ = std::move(header.metadata);
     const std::uint64_t data_offset = 8 + json.size();
 

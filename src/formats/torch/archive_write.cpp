@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "core/tree.hpp"
+#include "formats/flat.hpp"
 #include "formats/torch/archive.hpp"
 #include "formats/torch/decoder.hpp"
 #include "formats/torch/output.hpp"
@@ -104,6 +105,19 @@ std::string string_literal(std::string_view text) {
     }
   }
   return literal + '"';
+}
+
+void refuse_extras(const Value& value, const WriteOptions& options) {
+  if (value.kind() == Kind::kRecord) {
+    const Record& record = value.as_record();
+    if (would_miss_extra(record))
+      refuse_or_drop(options, kFormat, "the extra data of a " + printable(record.type));
+    refuse_extras(record.value, options);
+  } else if (value.kind() == Kind::kMap) {
+    for (const Entry& entry : value.as_map()) refuse_extras(entry.value, options);
+  } else if (value.kind() == Kind::kList || value.kind() == Kind::kTuple) {
+    for (const Value& item : value.as_list()) refuse_extras(item, options);
+  }
 }
 
 class ArchiveWriter {
@@ -234,6 +248,7 @@ class ArchiveWriter {
 }  // namespace
 
 void write_archive(const Value& tree, const WriteOptions& options, const OpenTarget& target) {
+  refuse_extras(tree, options);
   const Value& root = unwrap(tree);
   // torch::save gives a lone tensor the key "0", and torch::load looks for it there.
   if (root.is_tensor()) return ArchiveWriter(options).write({{"0", root}}, target);

@@ -18,9 +18,8 @@ Tensor changed_copy(const Tensor& tensor, std::function<void(std::span<std::byte
     engine::copy({&copy, 1}, true, control);
     change(out);
   };
-  auto blob =
-      engine::make_blob(io::deferred_reader(source.reader->name(), tensor.byte_size(), std::move(make)),
-                        source.name, 0, tensor.byte_size());
+  auto blob = engine::make_blob(io::deferred_reader(source.reader, tensor.byte_size(), std::move(make)),
+                                source.name, 0, tensor.byte_size());
   blob->inner = std::make_unique<engine::Blob::Inner>(
       source.inner ? *source.inner : engine::Blob::Inner{"raw", source.size, source.has_checksum()});
   return engine::lazy_tensor(std::move(blob), tensor.dtype(), tensor.shape(),

@@ -65,7 +65,32 @@ class Folder {
     return entries;
   }
 
+  [[nodiscard]] bool is_checked() const { return checked_; }
+
+  /// What only a TorchScript module has. A keyed archive's source declares its keys, and has no methods.
+  [[nodiscard]] std::string unread() const {
+    bool has_code = false;
+    bool has_files = false;
+    for (const zip::Entry& entry : directory_.entries()) {
+      has_files = has_files || (entry.name.starts_with(name_ + "extra/") && entry.size != 0);
+      has_code = has_code || (entry.name.starts_with(name_ + "code/") && entry.name.ends_with(".py") &&
+                              has_methods(entry));
+    }
+    if (has_code) return has_files ? "its TorchScript code and extra files" : "its TorchScript code";
+    return has_files ? "its extra files" : "";
+  }
+
  private:
+  [[nodiscard]] bool has_methods(const zip::Entry& source) const {
+    try {
+      return as_text(zip::read_entry(*reader_, source, limits_)).find("\n  def ") != std::string_view::npos;
+    } catch (const Error& error) {
+      // The weights can still be read.
+      if (error.code() != Code::kCorrupt && error.code() != Code::kLimit) throw;
+      return true;
+    }
+  }
+
   const zip::Entry* use(std::string_view file) {
     const zip::Entry* entry = directory_.find(name_ + std::string(file));
     if (entry != nullptr) used_[entry - directory_.entries().data()] = true;
@@ -157,7 +182,10 @@ std::unique_ptr<Index> open_zipped(const io::ReaderPtr& reader, const Limits& li
   add_constants(folder, *reader, tree);
   if (finish != nullptr) finish(tree);
   Value metadata = read_metadata(folder, *reader, limits);
-  return std::make_unique<ZipIndex>(std::move(tree), std::move(metadata), reader, folder.unused());
+  auto index = std::make_unique<ZipIndex>(std::move(tree), std::move(metadata), reader, folder.unused());
+  index->has_checksum = folder.is_checked();
+  if (finish != nullptr) index->unread = folder.unread();
+  return index;
 }
 
 }  // namespace keg::formats::torch

@@ -109,7 +109,9 @@ std::unique_ptr<Index> open(const io::ReaderPtr& reader, const ReadOptions& opti
   if (is_gzip)
     blob->inner = std::make_unique<engine::Blob::Inner>(engine::Blob::Inner{"gzip", reader->size(), true});
   serial::TensorType type = in.checked("", [&] { return serial::checked_type(trailer, size); });
-  return std::make_unique<Index>(typed_tensor(std::move(blob), std::move(type)));
+  auto index = std::make_unique<Index>(typed_tensor(std::move(blob), std::move(type)));
+  index->has_checksum = is_gzip;
+  return index;
 }
 
 class GzipTarget final : public io::Target {

@@ -48,7 +48,7 @@ void write_tensor(const Value& tree, const WriteOptions& options, const OpenTarg
   engine::write(layout, target(), options);
 }
 
-// TVM ignores bytes after the last tensor, so only `verify` objects to them.
+// TVM ignores bytes after the last tensor, so unless they are more tensors only `verify` objects.
 class ParamsIndex final : public Index {
  public:
   ParamsIndex(Map tensors, TypedReader rest) : Index(std::move(tensors)), rest_(std::move(rest)) {}
@@ -80,6 +80,11 @@ std::unique_ptr<Index> open_params(const io::ReaderPtr& reader, const ReadOption
   for (const std::string& name : names) {
     if (!tensors.insert(name, read_tensor(in, name)))
       reader->fail(Code::kCorrupt, "tensor {} is listed twice", quote(name));
+  }
+  if (in.remaining() >= sizeof magic &&
+      load_number<std::uint64_t>(reader->read(in.offset(), sizeof magic).data()) == kParamsMagic) {
+    reader->fail(Code::kCorrupt, "a second parameter list starts at offset {}: split the file there",
+                 in.offset());
   }
   return std::make_unique<ParamsIndex>(std::move(tensors), std::move(in));
 }

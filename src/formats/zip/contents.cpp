@@ -111,7 +111,7 @@ std::shared_ptr<engine::Blob> make_blob(const io::ReaderPtr& reader, const Entry
     if (entry.crc) blob->crc32 = *entry.crc ^ (prefix.size != 0 ? codec::crc32_share(prefix.crc, size) : 0);
     return blob;
   }
-  auto inflated = io::deferred_reader(reader->name(), size, [=](std::span<std::byte> out) {
+  auto inflated = io::deferred_reader(reader, size, [=](std::span<std::byte> out) {
     io::Cursor cursor(*reader);
     EntryStream stream(*reader, cursor, entry, tensor);
     stream.skip(prefix.size);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/cancel.hpp"
 #include "formats/zip/records.hpp"
 #include "io/cursor.hpp"
 
@@ -95,6 +96,7 @@ void for_each_header(const io::Reader& reader, const Place& place, const Limits&
   const std::uint64_t end = place.offset + place.size;
   std::uint64_t count = 0;
   for (; cursor.offset() < end; ++count) {
+    check_cancelled_at_times();
     const std::uint64_t at = cursor.offset();
     const auto header = fits(at, sizeof(CentralHeader), end) ? cursor.number<CentralHeader>(kWhat)
                                                              : CentralHeader{.signature = 0};
@@ -123,6 +125,7 @@ void find_data(const io::Reader& reader, std::vector<Entry>& entries, std::uint6
   std::ranges::sort(in_order, {}, &Entry::header_offset);
   io::Cursor cursor(reader);
   for (Entry* entry : in_order) {
+    check_cancelled_at_times();
     const auto expect = [&](bool holds, std::string_view problem) {
       if (!holds) reader.fail(Code::kCorrupt, "zip entry {}: {}", quote(entry->name), problem);
     };

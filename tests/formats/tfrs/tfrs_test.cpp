@@ -54,7 +54,7 @@ TEST(Tfrs, WritesAndChecksTheCrcOfZlib) {
   const Archive damaged = open(patched(bytes, 64, "00"));
   EXPECT_FAILS(damaged.read("a"), Code::kCorrupt, "\"a\"", "crc32");
   EXPECT_EQ(damaged.read("b"), digits);
-  EXPECT_EQ(open(bytes).verify().unchecked_tensors, 0U);
+  EXPECT_EQ(open(bytes).verify().unchecked_tensors, 2U) << "the headers have no checksum";
   EXPECT_EQ(open(joined({"u8_4"})).verify().unchecked_tensors, 1U);
 }
 
