@@ -28,6 +28,8 @@ std::size_t lend(const SharedObject& function, const void* data, std::size_t siz
     throw;
   }
   view.attr("release")();
+  // A signal cuts a write short, and the next might wait for ever.
+  run_signal_handlers();
   std::size_t done = 0;
   if (!nb::try_cast(count, done) || done > size) {
     throw Error(Code::kIo, printable("a file object was asked to move " + std::to_string(size) +

@@ -34,7 +34,7 @@ void find_tensors(Value& value, std::vector<Value*>& found) {
 // One thread uses it at a time.
 class Snapshot {
  public:
-  void take(nb::handle object, nb::handle given, nb::handle file) {
+  void take(nb::handle object, nb::handle given, nb::handle file, nb::handle archive) {
     WriteOptions options = to_write_options(given);
     Value tree = to_value(object, to_text(file), options.limits);
     std::vector<Value*> tensors;
@@ -44,19 +44,22 @@ class Snapshot {
     std::erase_if(tensors, [](const Value* value) {
       return value->as_tensor().is_lazy() && !storage_of(value->as_tensor()).needs_memory;
     });
+    if (!archive.is_none() && tensors.empty()) archive_ = nb::cast<Archive>(archive);
     without_gil([&] { replace_with_copies(tensors, options.threads); });
     tree_ = std::move(tree);
     options_ = std::move(options);
   }
 
   void save(const NamedOutput& to) {
-    without_gil([&] { keg::save(to.output, tree_, options_); });
+    without_gil(
+        [&] { archive_ ? convert(*archive_, to.output, options_) : keg::save(to.output, tree_, options_); });
   }
 
   // Drops all but the memory.
   void clear() {
     without_gil([&] {
       tree_ = {};
+      archive_.reset();
       options_ = {};
     });
   }
@@ -106,6 +109,7 @@ class Snapshot {
   }
 
   Tensor memory_;
+  std::optional<Archive> archive_;  // if the tree is all of one, and needs no copies
   Value tree_;
   WriteOptions options_;
 };
@@ -115,7 +119,7 @@ class Snapshot {
 void bind_snapshot(nb::module_& module) {
   nb::class_<Snapshot>(module, "Snapshot")
       .def(nb::init<>())
-      .def("take", &Snapshot::take, "obj"_a.none(), "options"_a.none(), "file"_a)
+      .def("take", &Snapshot::take, "obj"_a.none(), "options"_a.none(), "file"_a, "archive"_a.none())
       .def("save", &Snapshot::save)
       .def("clear", &Snapshot::clear)
       .def("free", &Snapshot::free)

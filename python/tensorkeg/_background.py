@@ -83,7 +83,8 @@ class _Saver:
         # Whoever takes the snapshot from this list gives it back, wherever an interrupt comes.
         untaken = [self._take_place()]
         try:
-            untaken[0].take(obj, options, _places.name_of(place))
+            archive = obj._open_archive() if isinstance(obj, File) else None
+            untaken[0].take(obj, options, _places.name_of(place), archive)
             arguments = untaken, future, save, place, options.storage_options
             thread = threading.Thread(target=self._write, args=arguments, name="tensorkeg", daemon=False)
             # Once the main thread has ended, nothing may be left to wait for a new one.

@@ -12,6 +12,7 @@ from ._errors import Error, make_error
 new_key = itertools.count().__next__
 
 _failures: dict[int, BaseException] = {}
+_dropped: list[int] = []
 _watched_process = 0
 
 os.register_at_fork(after_in_child=_failures.clear)
@@ -50,13 +51,24 @@ def forget(key: int) -> None:
     _native.forget_loss(key)
 
 
+def note_dropped(key: int) -> None:
+    """A Writer's loss counts only if the process ends on it. One that saves again has given it up."""
+    _dropped.append(key)
+
+
 def has_failures(*, but: int) -> bool:
     return bool(_failures.copy().keys() - {but})
 
 
 def raise_earlier_failure() -> None:
     """For a save that has been written."""
+    while _dropped:
+        with contextlib.suppress(IndexError):
+            forget(_dropped.pop())
     if not _failures or not (unasked := _failures.copy()):
+        return
+    # Python ignores what is raised in `atexit`, and a future what its callbacks raise.
+    if not threading.main_thread().is_alive() or threading.current_thread().name == "tensorkeg":
         return
     for key in unasked:
         forget(key)

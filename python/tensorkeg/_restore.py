@@ -3,7 +3,9 @@
 import argparse
 import collections
 import contextlib
+import copy
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -38,7 +40,7 @@ def _is_stateful(obj: object) -> bool:
 
 def _is_torch(obj: object, name: str) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(obj, torch.nn.Module if name == "Module" else torch.Tensor)
+    return torch is not None and isinstance(obj, operator.attrgetter(name)(torch))
 
 
 def with_state_dicts(obj: Any) -> Any:
@@ -68,6 +70,43 @@ def _on_devices_of(old: Any, new: Any) -> Any:
     elif isinstance(old, list) and isinstance(new, list):
         new[: len(old)] = map(_on_devices_of, old, new)
     return new
+
+
+def _copied(state: Any) -> Any:
+    """A state that loading another cannot change."""
+    if _is_torch(state, "Tensor"):
+        return state.detach().clone()
+    if not isinstance(state, (dict, list, np.ndarray)):
+        return tuple(map(_copied, state)) if type(state) is tuple else state
+    result = copy.copy(state)
+    if not isinstance(state, np.ndarray):
+        for key, item in state.items() if isinstance(state, dict) else enumerate(state):
+            result[key] = _copied(item)
+    return result
+
+
+def _is_flattened(stored: Any, like: Any) -> bool:
+    """Whether a flat format has joined keys that `like` keeps apart."""
+    if not (isinstance(stored, dict) and isinstance(like, dict)):
+        return False
+    heads = tuple(f"{key}." for key, item in like.items() if isinstance(item, (dict, list, tuple)))
+    return any(isinstance(key, str) and key not in like and key.startswith(heads) for key in stored)
+
+
+def _names_in(obj: Any, name: str = "") -> Iterator[str]:
+    if not isinstance(obj, (dict, list, tuple)):
+        yield name[1:]
+        return
+    for key, item in obj.items() if isinstance(obj, dict) else enumerate(obj):
+        yield from _names_in(item, f"{name}.{key}")
+
+
+def _nested(flat: dict[str, Any], like: Any, name: str = "") -> Any:
+    if isinstance(like, dict):
+        return {key: _nested(flat, item, f"{name}.{key}") for key, item in like.items()}
+    if isinstance(like, (list, tuple)):
+        return type(like)(_nested(flat, item, f"{name}.{i}") for i, item in enumerate(like))
+    return flat[name[1:]]
 
 
 def _is_same(a: object, b: object) -> bool:
@@ -105,6 +144,7 @@ class Restoring:
         self.unused: list[str] = []
         self._obj, self._file, self._strict = obj, file, strict
         self._modules: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._extras: dict[int, dict[str, Any]] = {}
         self._objects: list[tuple[Any, Any, Any]] = []
         self._undo = contextlib.ExitStack()
         self._steps: list[Callable[[], object]] = []
@@ -117,7 +157,7 @@ class Restoring:
             return Record("numpy.scalar", None)
         if not _is_stateful(obj):
             return NotImplemented
-        if not _is_torch(obj, "Module"):
+        if not _is_torch(obj, "nn.Module"):
             return _PLACEHOLDER
         if id(obj) not in self._modules:
             self._modules[id(obj)] = obj, obj.state_dict()
@@ -131,15 +171,23 @@ class Restoring:
             before = old.state_dict()
             has_torch = any(_is_torch(leaf, "Tensor") for leaf in _leaves(before))
             new = make("torch" if has_torch else "numpy")
+            if _is_flattened(new, before):
+                if odd := sorted(new.keys() ^ set(_names_in(before))):
+                    raise self._error("mismatch", path, f"it and its object differ in having {odd[:12]}")
+                new = _nested(new, before)
             if self._claim(old, None, path, new):
-                self._objects.append((old, before, _on_devices_of(before, new)))
+                # An optimizer takes new tensors, and leaves the old ones as they are.
+                kept = before if _is_torch(old, "optim.Optimizer") else _copied(before)
+                self._objects.append((old, kept, _on_devices_of(before, new)))
             return
         is_in_module = any(holder is state for _, state in self._modules.values())
         if is_in_module and key not in holder:
             self._pass_over(path)
             return
         new = make("torch" if is_in_module else "numpy")
-        if type(old) is type(new) and isinstance(old, _REFILLED) and not is_in_module:
+        if is_in_module:
+            self._extras.setdefault(id(holder), {})[key] = _replaced(holder[key], inner, new)
+        elif type(old) is type(new) and isinstance(old, _REFILLED):
             if self._claim(old, None, path, new):
                 self._steps.append(functools.partial(_refill, old, new))
         elif holder is not None:
@@ -151,10 +199,22 @@ class Restoring:
     def begin(self) -> list[Callable[[], object]]:
         """Restores the objects, and returns what is left to do once the arrays are filled."""
         for obj, before, new in self._objects:
-            self._undo.callback(_try_to_load, obj, before)
+            self._undo.callback(_try_to_load, obj.load_state_dict, before)
             obj.load_state_dict(new)
-        loads = (functools.partial(module.load_state_dict, state) for module, state in self._modules.values())
-        return [*self._steps, *loads]
+        for module, state in self._modules.values():
+            is_stock = type(module).load_state_dict is sys.modules["torch"].nn.Module.load_state_dict
+            # The names have been matched, and a module may save only some of its parameters.
+            load = functools.partial(module.load_state_dict, **({"strict": False} if is_stock else {}))
+            extras = self._extras.get(id(state), {})
+            if extras or not is_stock:
+                # With the tensors that it has, so that it refuses now if it is going to.
+                before = copy.copy(state)
+                before.update({key: _copied(state[key]) for key in extras})
+                self._undo.callback(_try_to_load, load, before)
+                state.update(extras)
+                load(state)
+            self._steps.append(functools.partial(load, state))
+        return self._steps
 
     def undo(self) -> None:
         if not self.is_filled:
@@ -209,7 +269,7 @@ def _name(path: _Keys) -> str:
     return ".".join(map(str, path))
 
 
-def _try_to_load(obj: Any, state: Any) -> None:
+def _try_to_load(load: Callable[[Any], object], state: Any) -> None:
     # The failure that is being undone is the one to report.
     with contextlib.suppress(Exception):
-        obj.load_state_dict(state)
+        load(state)

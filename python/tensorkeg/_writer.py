@@ -58,6 +58,8 @@ class Writer:
         if is_finalizing() or getattr(self, "_writer", None) is None:
             return
         self.discard()
+        self._note_unfinished()
+        _losses.note_dropped(self._key)
         message = (
             f"{self._name}: nothing was saved, since its Writer was dropped without finish() or discard()"
         )
@@ -82,14 +84,7 @@ class Writer:
         or a key is refused, the writer can still be used.
         """
         with self._lock:
-            writer = self._open_writer()
-            try:
-                writer.add(as_tuple(keys), obj)
-            except BaseException:
-                # The caller has been told, if this is the end of the file.
-                _native.forget_loss(self._key)
-                raise
-            self._note_unfinished()
+            self._open_writer().add(as_tuple(keys), obj)
 
     def finish(self) -> None:
         """Writes the index, syncs and publishes."""

@@ -41,13 +41,16 @@ io::ReaderPtr open_path(const std::string& path) {
 void archive::add_audiences(const Value& tree, std::vector<io::Audience>& audiences) {
   std::unordered_set<std::string_view> asked;
   for_each_tensor(tree, [&](const Tensor& tensor) {
-    if (!tensor.is_lazy()) return;
-    const io::Reader& reader = *Tensor::Impl::of(tensor).blob->reader;
-    if (asked.contains(reader.name())) return;
-    std::optional<io::Audience> audience = reader.audience();
-    if (!audience) return;
-    asked.insert(reader.name());
-    if (std::ranges::count(audiences, *audience) == 0) audiences.push_back(std::move(*audience));
+    for (const engine::Blob* blob = Tensor::Impl::of(tensor).blob.get(); blob != nullptr;
+         blob = blob->base && blob->base->tensor ? Tensor::Impl::of(*blob->base->tensor).blob.get()
+                                                 : nullptr) {
+      const io::Reader& reader = *blob->reader;
+      if (asked.contains(reader.name())) continue;
+      std::optional<io::Audience> audience = reader.audience();
+      if (!audience) continue;
+      asked.insert(reader.name());
+      if (std::ranges::count(audiences, *audience) == 0) audiences.push_back(std::move(*audience));
+    }
   });
 }
 

@@ -71,6 +71,16 @@ const Value* find_joined(const Value& parent, std::string_view name) {
   }
 }
 
+// "layer#" for "layer12.weight". Empty if its first part has no number.
+std::string series_of(std::string_view name) {
+  std::string series;
+  for (const char c : name.substr(0, name.find('.'))) {
+    const bool is_digit = c >= '0' && c <= '9';
+    if (!is_digit || !series.ends_with('#')) series += is_digit ? '#' : c;
+  }
+  return series.find('#') != std::string::npos ? series : "";
+}
+
 class Planner {
  public:
   Planner(const Value& source, const Value& destination, const std::string& file)
@@ -133,13 +143,20 @@ class Planner {
       visit(child, stored != nullptr ? stored->find(key) : nullptr);
       path_.pop_back();
     });
+    if (stored == nullptr && !any_child(wanted, [](const Key&, const Value&) { return true; }))
+      result_.unmatched.missing.push_back(path_);
     if (stored == nullptr || path_.empty() || !is_map(wanted) || !is_map(*stored)) return;
     each_child(*stored, [&](const Key& key, const Value& child) {
-      if (unwrap(wanted).as_map().find(key) != nullptr || holds_tensors(child)) return;
+      if (holds_tensors(child) || find_joined(wanted, to_string(key)) != nullptr || is_in_use(child)) return;
       path_.push_back(key);
       take(child);
       path_.pop_back();
     });
+  }
+
+  [[nodiscard]] bool is_in_use(const Value& stored) const {
+    return used_values_.contains(&stored) ||
+           any_child(stored, [&](const Key&, const Value& child) { return is_in_use(child); });
   }
 
   // A dict whose keys are not all strings and integers is a list of pairs, and so is matched by position.
@@ -197,13 +214,16 @@ class Planner {
     bool has_dotted_tensors = false;
     bool has_branches = false;
     std::unordered_set<std::string> keys;
+    std::unordered_set<std::string> series;
     each_child(destination_, [&](const Key& key, const Value& child) {
       const bool is_tensor = unwrap(child).is_tensor();
       has_tensors = has_tensors || is_tensor;
       has_dotted_tensors = has_dotted_tensors || (is_tensor && key.text().find('.') != std::string::npos);
       has_branches = has_branches || (!is_tensor && !is_placeholder(child) && takes_tensors(child));
       if (!is_tensor) keys.insert(to_string(key));
+      if (!is_tensor) series.insert(series_of(to_string(key)));
     });
+    series.erase("");
     const bool picks = has_tensors ? has_branches && !has_dotted_tensors : !keys.empty();
 
     std::vector<Path>& unused = result_.unmatched.unused;
@@ -212,7 +232,8 @@ class Planner {
       path_ = key;
       if (list_unused(child) || is_named(to_string(key), keys)) return;
       const bool is_loose = unwrap(child).is_tensor() && key.text().find('.') == std::string::npos;
-      if (!holds_tensors(child) || (picks && !(has_tensors && is_loose))) {
+      const bool is_further_layer = series.contains(series_of(to_string(key)));
+      if (!holds_tensors(child) || (picks && !(has_tensors && is_loose) && !is_further_layer)) {
         unused.erase(unused.begin() + static_cast<std::ptrdiff_t>(before), unused.end());
       }
     });

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cassert>
 #include <forward_list>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -111,6 +112,38 @@ void copy_all(std::span<const Copy> copies, bool verify, Control& control) {
   copy_to_devices(copies, verify, control);
 }
 
+[[noreturn]] void refuse_tied(const Tensor& a, const Tensor& b) {
+  constexpr std::string_view kProblem =
+      "differ, but their destinations are the same memory: untie those, or leave one out";
+  const Blob* one = Tensor::Impl::of(a).blob.get();
+  const Blob* another = Tensor::Impl::of(b).blob.get();
+  if (one == nullptr || another == nullptr) fail(Code::kMismatch, "two {} tensors {}", describe(a), kProblem);
+  one->reader->fail(Code::kMismatch, "tensors {} and {} {}", quote(one->name), quote(another->name),
+                    kProblem);
+}
+
+// The bytes that a copy would leave in a destination that has no gaps.
+Tensor rehearsed(const Copy& copy, bool verify, Control& control) {
+  const Tensor& to = copy.to;
+  Tensor bytes = Tensor::empty(DType::kU8, {static_cast<std::int64_t>(to.byte_size())});
+  const Copy aside{copy.from, Tensor::share(nullptr, bytes.data() - Runs(to).extent().first, to.dtype(),
+                                            to.shape(), {to.strides(), Tensor::Impl::of(to).big_endian})};
+  copy_all({&aside, 1}, verify, control);
+  return bytes;
+}
+
+// Views such as a matrix and its transpose must agree as well.
+void expect_views_agree(std::span<const Copy> copies, bool verify, Control& control) {
+  std::map<std::pair<std::uintptr_t, std::uintptr_t>, const Copy*> first;
+  for (const Copy& copy : copies) {
+    const Footprint bytes = footprint(copy.to);
+    if (bytes.empty() || bytes.end - bytes.begin != copy.to.byte_size()) continue;
+    const Copy* other = first.try_emplace({bytes.begin, bytes.end}, &copy).first->second;
+    if (other != &copy && rehearsed(*other, verify, control) != rehearsed(copy, verify, control))
+      refuse_tied(other->from, copy.from);
+  }
+}
+
 // Of the copies into one view, only the last is needed.
 void drop_repeats(std::vector<Copy>& copies, bool verify, Control& control) {
   std::ranges::reverse(copies);
@@ -125,17 +158,11 @@ void drop_repeats(std::vector<Copy>& copies, bool verify, Control& control) {
     if (first[i] == i) {
       kept.push_back(copies[i]);
     } else if (!from.is_tied_to(other) && !have_same_values(from, other, verify, control)) {
-      constexpr std::string_view kProblem =
-          "differ, but their destinations are the same memory: untie those, or leave one out";
-      const Blob* one = Tensor::Impl::of(from).blob.get();
-      const Blob* another = Tensor::Impl::of(other).blob.get();
-      if (one == nullptr || another == nullptr)
-        fail(Code::kMismatch, "two {} tensors {}", describe(from), kProblem);
-      one->reader->fail(Code::kMismatch, "tensors {} and {} {}", quote(one->name), quote(another->name),
-                        kProblem);
+      refuse_tied(from, other);
     }
   }
   copies = std::move(kept);
+  expect_views_agree(copies, verify, control);
 }
 
 }  // namespace

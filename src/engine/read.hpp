@@ -50,7 +50,7 @@ struct Copy {
 };
 
 /// The same as making the copies in order, from the values that the sources had before, whatever memory they
-/// share. Copies into one and the same view must have equal values.
+/// share. Copies into views of exactly the same memory must agree.
 class Filling {
  public:
   /// Writes nothing. With `check_first`, or if a delta's base is among the destinations, it checks every

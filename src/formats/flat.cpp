@@ -40,6 +40,10 @@ class Flattener {
     if (kind == Kind::kTensor) return add(value.as_tensor());
     if (kind == Kind::kRecord) {
       const Record& record = value.as_record();
+      if (const Value* object = record.type == "pickle.WithState" ? record.value.find("object") : nullptr) {
+        refuse(fmt::format("the attributes of the value at {}", describe(path_)));
+        return visit(*object);
+      }
       if (would_miss_extra(record))
         refuse(fmt::format("the extra data of the {} at {}", printable(record.type), describe(path_)));
       return visit(record.value);

@@ -121,6 +121,24 @@ def test_a_tensors_attributes(tmp_path, keg, make):
     )
 
 
+def test_attributes_that_hold_tensors_are_not_flattened_into_names(tmp_path):
+    weight = torch.nn.Parameter(torch.ones(2))
+    weight.scale = torch.ones(1)
+    torch.save({"w": weight}, tmp_path / "a.pt")
+    with raises("unsupported", "attributes"):
+        tensorkeg.save(tensorkeg.open(tmp_path / "a.pt"), tmp_path / "a.npz")
+    tensorkeg.save(tensorkeg.open(tmp_path / "a.pt"), tmp_path / "a.npz", drop_unsupported=True)
+    assert list(tensorkeg.load(tmp_path / "a.npz")) == ["w"]
+
+
+def test_a_file_rebuilt_from_a_delta_is_no_wider_than_the_base(tmp_path):
+    tensorkeg.save({"w": noise(999)}, tmp_path / "base.keg")
+    (tmp_path / "base.keg").chmod(0o600)
+    tensorkeg.save({"w": noise(999)}, tmp_path / "delta.keg", base=tmp_path / "base.keg")
+    tensorkeg.save(tensorkeg.open(tmp_path / "delta.keg", base=tmp_path / "base.keg"), tmp_path / "full.keg")
+    assert mode_of(tmp_path / "full.keg") == 0o600
+
+
 def test_saving_a_file_keeps_its_metadata(path, tmp_path):
     tensorkeg.save(noise(3), path, metadata={"run": "a"})
     tensorkeg.save(tensorkeg.open(path), tmp_path / "copy.keg")
@@ -165,6 +183,14 @@ child.start(), child.join(), sys.exit(child.exitcode)
         (FAILS + "; import atexit; atexit.register(future.exception)", 0, ""),
         (IN_CHILD.format(FAILS), 1, "missing/a.keg"),
         ("w = tensorkeg.Writer('a.keg'); w.add('a', 1)", 1, "a.keg: nothing was saved"),
+        (FAILS + "; import atexit; atexit.register(tensorkeg.save, 1, 'b')", 1, "missing/a.keg"),
+        ("tensorkeg.Writer('a.keg').add('a', 1)", 1, "a.keg: nothing was saved"),
+        ("tensorkeg.Writer('a.keg').add('a', 1); tensorkeg.save(1, 'b')", 0, "was dropped"),
+        (
+            "w = tensorkeg.Writer('a.keg')\ntry: w.add('a', print)\nexcept TypeError: pass",
+            1,
+            "nothing was saved",
+        ),
         ("w = tensorkeg.Writer('a.keg'); w.discard()", 0, ""),
         (IN_CHILD.format("future = tensorkeg.Writer('a.keg')"), 1, "a.keg: nothing was saved"),
         (

@@ -234,3 +234,67 @@ def test_ctrl_c_leaves_the_old_values_or_all_the_new(path):
                 print(live["step"])
     """
     assert set(run_python(script, path).split()) <= {"0", "1"}
+
+
+@pytest.mark.parametrize("view", [np.transpose, np.ravel, np.flipud])
+def test_other_views_of_the_same_memory_must_agree(path, view):
+    saved, live = noise(9).reshape(3, 3), np.zeros((3, 3), "f4")
+    tensorkeg.save({"a": saved, "b": view(saved + 1)}, path)
+    with raises("mismatch", '"a"', '"b"'):
+        tensorkeg.load_into(path, {"a": live, "b": view(live)})
+    assert not live.any()
+    tensorkeg.save({"a": saved, "b": view(saved)}, path)
+    tensorkeg.load_into(path, {"a": live, "b": view(live)})
+    assert_same(live, saved)
+
+
+class Wrapper:
+    def __init__(self, model):
+        self.model = model
+
+    def state_dict(self):
+        return {"model": self.model.state_dict()}
+
+    def load_state_dict(self, state):
+        self.model.load_state_dict(state["model"])
+
+
+@pytest.mark.parametrize("name", ["run.keg", "run.safetensors"])
+def test_an_object_that_wraps_a_model(tmp_path, name):
+    tensorkeg.save({"app": Wrapper(training(0, layers=4)["model"]).state_dict()}, tmp_path / name)
+    whole, half = training(1, layers=4)["model"], training(1)["model"]
+    tensorkeg.load_into(tmp_path / name, {"app": Wrapper(whole)})
+    assert_same(whole.state_dict(), training(0, layers=4)["model"].state_dict())
+    with pytest.raises((RuntimeError, tensorkeg.Error), match=r"3\.bias"):
+        tensorkeg.load_into(tmp_path / name, {"app": Wrapper(half)})
+    assert_same(half.state_dict(), training(1)["model"].state_dict())
+
+
+def test_a_module_that_refuses_its_extra_state_keeps_its_weights(path):
+    class Versioned(torch.nn.Linear):
+        def get_extra_state(self):
+            return 2
+
+        def set_extra_state(self, version):
+            assert version == 2
+
+    module = Versioned(2, 2)
+    before = copy.deepcopy(module.state_dict())
+    tensorkeg.save({**Versioned(2, 2).state_dict(), "_extra_state": 1}, path)
+    with pytest.raises(AssertionError):
+        tensorkeg.load_into(path, module)
+    assert_same(module.state_dict(), before)
+
+
+def test_a_further_layer_is_no_branch_to_leave(path):
+    tensorkeg.save({f"layer{i}": {"w": noise(2)} for i in (0, 1, 10)}, path)
+    with raises("mismatch", "layer10.w"):
+        tensorkeg.load_into(path, {f"layer{i}": {"w": noise(2)} for i in (0, 1)})
+
+
+def test_plain_values_under_joined_names_and_empty_containers(path):
+    tensorkeg.save({"h": {"a.b": 1, "0": 2}}, path)
+    tensorkeg.load_into(path, target := {"h": {"a": {"b": 0}, 0: 0}})
+    assert target == {"h": {"a": {"b": 1}, 0: 2}}
+    with raises("not_found", "history"):
+        tensorkeg.load_into(path, {**target, "history": []})

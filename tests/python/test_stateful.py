@@ -150,11 +150,19 @@ class Live:
 
     @contextlib.contextmanager
     def filled_with(self, values):
-        """Different values for one view are refused, and then nothing changes."""
+        """Values that disagree about the same memory are refused, and then nothing changes."""
         first = {}
         for name, array in self.mirror.items():
-            view = array.ctypes.data, array.shape, array.strides
-            if array.size and not same(first.setdefault(view, values[name]), values[name]):
+            low, high = np.lib.array_utils.byte_bounds(array)
+            is_solid = high - low == array.nbytes
+            laid_out = values[name]
+            if is_solid and array.size:
+                laid_out = np.empty(array.size, "f4")
+                np.ndarray(array.shape, "f4", laid_out, array.ctypes.data - low, array.strides)[...] = values[
+                    name
+                ]
+            place = (low, high) if is_solid else (low, array.shape, array.strides)
+            if array.size and not same(first.setdefault(place, laid_out), laid_out):
                 with pytest.raises(tensorkeg.Error, match="differ"):
                     yield
                 return
