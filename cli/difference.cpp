@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "cli/elements.hpp"
+#include "cli/inputs.hpp"
 #include "cli/pieces.hpp"
 
 namespace keg::cli {
@@ -135,7 +136,8 @@ std::vector<Difference> compare(const std::vector<std::pair<Tensor, Tensor>>& pa
   std::vector<Job> jobs;
   jobs.reserve(pairs.size());
   for (const auto& [a, b] : pairs)
-    jobs.push_back({pieces.emplace_back(a, b).count(), a.byte_size() + b.byte_size()});
+    jobs.push_back({pieces.emplace_back(a, b).count(), a.byte_size() + b.byte_size(),
+                    storage_or_plain(a).is_far || storage_or_plain(b).is_far});
 
   // Parts are added in order afterwards, so that rounding does not depend on the threads.
   std::map<std::pair<std::size_t, std::uint64_t>, Difference> parts;

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <exception>
-#include <mutex>
-#include <system_error>
 #include <thread>
 
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/tasks.hpp"
 
 namespace keg::cli {
 namespace {
@@ -27,47 +25,6 @@ void halve(Shape& tile, const Shape& strides) {
   }
   tile[widest] -= tile[widest] / 2;
 }
-
-// Hands out pieces in order, and keeps the earliest failure.
-class Queue {
- public:
-  struct Task {
-    std::size_t job = 0;
-    std::uint64_t piece = 0;
-    std::uint64_t bytes_before = 0;
-    auto operator<=>(const Task&) const = default;
-  };
-
-  explicit Queue(const std::vector<Job>& jobs) : jobs_(jobs) {}
-
-  std::optional<Task> take() {
-    const std::lock_guard lock(mutex_);
-    while (next_.job < jobs_.size() && next_.piece == jobs_[next_.job].pieces) ++next_.job, next_.piece = 0;
-    if (failure_ || next_.job == jobs_.size()) return std::nullopt;
-    const Task task = next_;
-    ++next_.piece;
-    next_.bytes_before += jobs_[task.job].bytes / jobs_[task.job].pieces;
-    return task;
-  }
-
-  void fail(const Task& task) {
-    const std::lock_guard lock(mutex_);
-    if (failure_ && failed_ < task) return;
-    failure_ = std::current_exception();
-    failed_ = task;
-  }
-
-  void rethrow() const {
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
- private:
-  const std::vector<Job>& jobs_;
-  std::mutex mutex_;
-  Task next_;
-  Task failed_;
-  std::exception_ptr failure_;
-};
 
 }  // namespace
 
@@ -123,34 +80,22 @@ const std::byte* PieceBuffer::read(const Tensor& piece) {
 
 void for_each_piece(const std::vector<Job>& jobs, int threads, ProgressBar& bar,
                     const std::function<void(std::size_t, std::uint64_t, Worker&)>& work) {
-  Job total{0, 0};
-  for (const Job& job : jobs) total = {total.pieces + job.pieces, total.bytes + job.bytes};
-  constexpr unsigned kMostThatHelp = 16;
-  const unsigned cores = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThatHelp);
-  const std::uint64_t wanted = std::min<std::uint64_t>(total.pieces, threads > 0 ? threads : cores);
-
-  Queue queue(jobs);
-  const auto serve = [&](bool draws) {
-    Worker worker;
-    while (const std::optional<Queue::Task> task = queue.take()) {
-      try {
-        if (draws) bar.update(task->bytes_before, total.bytes);
-        work(task->job, task->piece, worker);
-      } catch (...) {
-        queue.fail(*task);
-      }
-    }
-  };
-  {
-    std::vector<std::jthread> others;
-    try {
-      while (others.size() + 1 < wanted) others.emplace_back(serve, false);
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work.
-    }
-    serve(true);
-  }
+  std::vector<Job> before{{0, 0}};
+  for (const Job& job : jobs)
+    before.push_back({before.back().pieces + job.pieces, before.back().bytes + job.bytes});
+  constexpr int kMostThatHelp = 16;
+  constexpr int kRequests = 32;
+  const int cores = std::clamp<int>(std::thread::hardware_concurrency(), 1, kMostThatHelp);
+  const int wanted = threads > 0 ? threads : std::ranges::any_of(jobs, &Job::is_far) ? kRequests : cores;
+  std::vector<Worker> workers(std::min<std::uint64_t>(wanted, before.back().pieces + 1));
+  run_tasks(before.back().pieces, static_cast<int>(workers.size()), [&](std::size_t task, int worker) {
+    const std::size_t job = std::ranges::upper_bound(before, task, {}, &Job::pieces) - before.begin() - 1;
+    const std::uint64_t piece = task - before[job].pieces;
+    if (worker == 0)
+      bar.update(before[job].bytes + jobs[job].bytes / jobs[job].pieces * piece, before.back().bytes);
+    work(job, piece, workers[worker]);
+  });
   bar.clear();
-  queue.rethrow();
 }
 
 }  // namespace keg::cli

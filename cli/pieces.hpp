@@ -52,6 +52,7 @@ struct Worker {
 struct Job {
   std::uint64_t pieces;
   std::uint64_t bytes;
+  bool is_far = false;  ///< See Storage.
 };
 
 /// Calls `work(job, piece, worker)` for every piece of every job, starting them in order, on at most

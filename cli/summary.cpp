@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cli/elements.hpp"
+#include "cli/inputs.hpp"
 #include "cli/pieces.hpp"
 
 namespace keg::cli {
@@ -281,6 +282,7 @@ std::vector<Summary> summarise(const std::vector<Tensor>& tensors, int threads) 
   const auto run = [&](const char* verb, auto job, auto pass) {
     std::vector<Job> jobs(summarisers.size());
     std::ranges::transform(summarisers, jobs.begin(), job);
+    for (std::size_t i = 0; i < jobs.size(); ++i) jobs[i].is_far = storage_or_plain(tensors[i]).is_far;
     ProgressBar bar(verb);
     for_each_piece(jobs, threads, bar, [&](std::size_t tensor, std::uint64_t piece, Worker& worker) {
       (summarisers[tensor].*pass)(piece, worker, mutex);

@@ -162,6 +162,8 @@ struct Storage {
   bool needs_base = false;
   /// Whether that base, or the last of a chain of them, was given as a tensor in memory.
   bool needs_memory = false;
+  /// Whether it or a base is in a store that is slow to answer, so that many reads should be in flight.
+  bool is_far = false;
 };
 
 /// Throws kInvalidArgument if the tensor is not lazy.

@@ -10,45 +10,16 @@
 #include <variant>
 #include <vector>
 
+#include "tensorkeg/store.hpp"
+
 namespace keg {
-
-/// The user's own bytes to read from, such as an object in a store. It is taken to be slow to answer, so
-/// neighbouring reads are joined into requests of up to 16 MiB.
-///
-/// Threads: any thread may call it, one at a time unless `is_thread_safe`.
-/// Throws:  whatever it throws reaches the caller unchanged.
-class Source {
- public:
-  virtual ~Source() = default;
-
-  /// Asked once.
-  [[nodiscard]] virtual std::uint64_t size() = 0;
-  /// Fills all of `out`, which lies within `size()`, or throws.
-  virtual void read(std::uint64_t offset, std::span<std::byte> out) = 0;
-  [[nodiscard]] virtual bool is_thread_safe() const { return false; }
-};
-
-/// The user's own place to write to, front to back.
-///
-/// Threads: any thread may call it, one at a time.
-/// Throws:  whatever it throws reaches the caller unchanged.
-class Sink {
- public:
-  virtual ~Sink() = default;
-
-  /// Takes all of `bytes`, or throws. They are valid only during the call.
-  virtual void write(std::span<const std::byte> bytes) = 0;
-  /// Called first if the whole size is known. A sink that returns that much memory has it filled directly,
-  /// and gets no `write`.
-  [[nodiscard]] virtual std::span<std::byte> offer_memory(std::uint64_t /*size*/) { return {}; }
-};
 
 /// An open file descriptor, used from its current position. It stays the caller's to close.
 struct Descriptor {
   int fd;
 };
 
-/// Something to read: a path, bytes in memory, a descriptor, a stream or a Source.
+/// Something to read: a path or URL, bytes in memory, a descriptor, a stream or a Source.
 ///
 /// A descriptor or stream is read front to back when it is opened, and kept in memory, or past 16 MiB in an
 /// unnamed temporary file. Exactly one .keg is taken from it, so more may follow. Other formats take all of
@@ -56,11 +27,12 @@ struct Descriptor {
 class Input {
  public:
   /// A file, or the folder of a sharded model.
-  Input(std::string path) : name_(std::move(path)) {}
-  Input(const char* path) : name_(path) {}
+  Input(Location location) : from_(std::move(location)), name_(std::get<Location>(from_).name()) {}
+  Input(std::string path) : Input(Location(std::move(path))) {}
+  Input(const char* path) : Input(Location(path)) {}
   template <class FilesystemPath>
     requires requires(const FilesystemPath& path) { path.native(); }
-  Input(const FilesystemPath& path) : name_(path.native()) {}
+  Input(const FilesystemPath& path) : Input(Location(path)) {}
 
   /// `bytes` must stay unchanged while anything lazy or mapped refers to them. `owner`, if given, is kept for
   /// as long.
@@ -85,19 +57,20 @@ class Input {
     std::span<const std::byte> bytes;
     std::shared_ptr<const void> owner;
   };
-  std::variant<std::monostate, Memory, Descriptor, std::istream*, std::shared_ptr<Source>> from_;
+  std::variant<Memory, Location, Descriptor, std::istream*, std::shared_ptr<Source>> from_;
   std::string name_;
 };
 
-/// Somewhere to write: a path, a buffer, a descriptor, a stream or a Sink. Only a path is written atomically
-/// and synced. Each of the others must outlive the call or the Writer.
+/// Somewhere to write: a path or URL, a buffer, a descriptor, a stream or a Sink. Only the first is written
+/// atomically and synced. Each of the others must outlive the call or the Writer.
 class Output {
  public:
-  Output(std::string path) : name_(std::move(path)) {}
-  Output(const char* path) : name_(path) {}
+  Output(Location location) : to_(std::move(location)), name_(std::get<Location>(to_).name()) {}
+  Output(std::string path) : Output(Location(std::move(path))) {}
+  Output(const char* path) : Output(Location(path)) {}
   template <class FilesystemPath>
     requires requires(const FilesystemPath& path) { path.native(); }
-  Output(const FilesystemPath& path) : name_(path.native()) {}
+  Output(const FilesystemPath& path) : Output(Location(path)) {}
 
   /// The buffer's contents are replaced when the save succeeds.
   Output(std::vector<std::byte>& buffer) : to_(&buffer), name_("<memory>") {}
@@ -111,8 +84,12 @@ class Output {
   struct Impl;
 
  private:
-  std::variant<std::monostate, std::vector<std::byte>*, Descriptor, std::ostream*, Sink*> to_;
+  std::variant<Location, std::vector<std::byte>*, Descriptor, std::ostream*, Sink*> to_;
   std::string name_;
 };
+
+/// Asks for huge pages under memory that has not been touched yet, which takes most page faults out of
+/// filling it.
+void prefer_huge_pages(std::span<std::byte> memory);
 
 }  // namespace keg

@@ -51,6 +51,8 @@ struct ReadOptions {
   bool check_first = true;
   /// For `load_into`. False passes over what is missing or has no destination, and returns their paths.
   bool strict = true;
+  /// The most memory for the requests in flight to a store. 0: 256 MiB.
+  std::uint64_t memory_budget = 0;
 };
 
 struct WriteOptions {
@@ -72,8 +74,8 @@ struct WriteOptions {
   bool drop_unsupported = false;
   /// The most threads to use. 0: as many as help. The bytes written do not depend on it.
   int threads = 0;
-  /// The most memory for buffers. Less than 16 MiB counts as 16 MiB.
-  std::uint64_t memory_budget = std::uint64_t{48} << 20;
+  /// The most memory for buffers, and at least 16 MiB. 0: 48 MiB, or up to 416 MiB from and to stores.
+  std::uint64_t memory_budget = 0;
   Limits limits{};
   ProgressCallback progress{};
   CancelCallback cancelled{};

@@ -6,6 +6,7 @@
 
 #include "tensorkeg/error.hpp"
 #include "tensorkeg/options.hpp"
+#include "tensorkeg/store.hpp"
 #include "tensorkeg/value.hpp"
 
 // A checkpoint that many processes write into one folder. `open` and `load` take that folder as one tree.
@@ -26,15 +27,15 @@ struct Piece {
 
 /// Writes pieces to a new file in `folder`, which is made if need be, and returns the file's name. A process
 /// may write any number. Throws kUnsupported for a `base` or another `format`.
-[[nodiscard]] std::string save_shard(const std::string& folder, unsigned rank,
-                                     const std::vector<Piece>& pieces, const WriteOptions& options = {});
+[[nodiscard]] std::string save_shard(const Location& folder, unsigned rank, const std::vector<Piece>& pieces,
+                                     const WriteOptions& options = {});
 
 /// Makes these shards the folder's checkpoint, atomically, and then removes those of the one before. Shards
 /// that were never published stay, since their save may be under way. Of the options, `metadata`, `durable`,
 /// `atomic` and `limits` apply.
 ///
 /// Throws: Error, having changed nothing, if a shard is missing or the pieces leave a gap or overlap.
-void publish_shards(const std::string& folder, const std::vector<std::string>& shards,
+void publish_shards(const Location& folder, const std::vector<std::string>& shards,
                     const WriteOptions& options = {});
 
 struct Sharded {
@@ -45,10 +46,10 @@ struct Sharded {
 
 /// Makes the same checks as `open`: each shard is the one that was published, and each tensor is covered
 /// once.
-[[nodiscard]] Sharded open_sharded(const std::string& folder, const ReadOptions& options = {});
+[[nodiscard]] Sharded open_sharded(const Location& folder, const ReadOptions& options = {});
 
 struct Latest {
-  /// Empty if the folder is missing or holds no valid checkpoint.
+  /// The `name` of its Location. Empty if the folder is missing or holds no valid checkpoint.
   std::optional<std::string> path{};
   /// The error of each later one.
   std::vector<Error> refused{};
@@ -58,6 +59,6 @@ struct Latest {
 /// in their names. Names with no digit are left out. Every byte is checked unless `options.verify` is off.
 ///
 /// Throws: Error, for a failure that says nothing about a checkpoint, such as a disk's or a limit's.
-[[nodiscard]] Latest latest_checkpoint(const std::string& folder, const ReadOptions& options = {});
+[[nodiscard]] Latest latest_checkpoint(const Location& folder, const ReadOptions& options = {});
 
 }  // namespace keg

@@ -45,7 +45,7 @@ class Arrays;
 }
 
 /// What tensors become.
-struct Target {
+struct ArrayOptions {
   /// kNone: the kind that each was saved from.
   Framework framework = Framework::kNone;
   /// For the tensors that do not say.
@@ -64,7 +64,7 @@ struct Target {
 ///
 /// Ownership: arrays share their tensors' bytes, except small ones, which are copied.
 /// Throws:    Error, with the path of a tensor whose dtype the framework lacks.
-nb::object to_python(const Value& value, const Target& target = {});
+nb::object to_python(const Value& value, const ArrayOptions& target = {});
 
 /// A tuple of str and int.
 Path to_path(nb::handle keys);

@@ -30,7 +30,7 @@ std::optional<Place> place_of(nb::handle device) {
   return Place{found, PyLong_AsVoidPtr(stream.ptr())};
 }
 
-Arrays::Arrays(ReadOptions& options, Target& target) : target_(target) {
+Arrays::Arrays(ReadOptions& options, ArrayOptions& target) : target_(target) {
   target.on_device = this;
   if (target.device.is_none()) return;
   options.allocate = [this](const Tensor& wanted) {

@@ -23,7 +23,7 @@ class Arrays {
  public:
   /// Makes `options` take from torch the memory of each tensor that `target` wants on a CUDA device, and lets
   /// `target` find those tensors. Neither may be used after this is gone.
-  Arrays(ReadOptions& options, Target& target);
+  Arrays(ReadOptions& options, ArrayOptions& target);
   Arrays(const Arrays&) = delete;
   Arrays& operator=(const Arrays&) = delete;
 
@@ -39,7 +39,7 @@ class Arrays {
  private:
   std::optional<Tensor> allocate(const Tensor& wanted);
 
-  const Target& target_;
+  const ArrayOptions& target_;
   nb::object device_;  // null until a torch tensor is wanted, since the option may be meant for JAX
   bool is_reachable_ = false;
   Keeper keeper_;

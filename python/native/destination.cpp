@@ -18,23 +18,23 @@ nb::object numpy_array(const Tensor& tensor, bool may_copy) {
 
 }  // namespace
 
-nb::object load_arrays(const Input& input, ReadOptions options, Target target) {
+nb::object load_arrays(const Input& input, ReadOptions options, ArrayOptions target) {
   const cuda::Arrays on_device(options, target);
   return to_python(without_gil([&] { return load(input, options); }), target);
 }
 
-nb::object read_arrays(Value tree, ReadOptions options, Target target) {
+nb::object read_arrays(Value tree, ReadOptions options, ArrayOptions target) {
   const cuda::Arrays on_device(options, target);
   return to_python(without_gil([&] { return read(std::move(tree), options); }), target);
 }
 
-Framework framework_for(const Tensor& tensor, const Target& target) {
+Framework framework_for(const Tensor& tensor, const ArrayOptions& target) {
   if (target.framework != Framework::kNone) return target.framework;
   if (tensor.attributes().framework != Framework::kNone) return tensor.attributes().framework;
   return target.device.is_none() ? target.otherwise : Framework::kTorch;
 }
 
-nb::object make_array(const Tensor& tensor, Framework framework, const Target& target) {
+nb::object make_array(const Tensor& tensor, Framework framework, const ArrayOptions& target) {
   const cuda::Arrays* arrays = target.on_device;
   if (nb::object array = arrays != nullptr ? arrays->find(tensor, framework) : nb::object()) return array;
   if (tensor.device().type != Device::kCpu) {

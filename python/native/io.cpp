@@ -139,7 +139,7 @@ std::span<std::byte> BytesSink::offer_memory(std::uint64_t size) {
   const GilHeld gil;
   whole_ = checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
   const std::span memory(reinterpret_cast<std::byte*>(PyBytes_AS_STRING(whole_.ptr())), size);
-  advise_huge_pages(memory);
+  prefer_huge_pages(memory);
   return memory;
 }
 

@@ -36,7 +36,7 @@ nb::object receive_object(nb::handle given, const Receive& receive) {
   options.like = to_value(given.attr("like"), "like", limits);
   Destination destination = to_destination(given.attr("into"), "into", limits);
   options.into = destination.tree;
-  Target target{.framework = to_framework(given.attr("framework")), .device = given.attr("device")};
+  ArrayOptions target{.framework = to_framework(given.attr("framework")), .device = given.attr("device")};
   cuda::Arrays on_device(options.read, target);
 
   const nb::object on_header = given.attr("on_header");
@@ -80,7 +80,7 @@ std::span<std::byte> bytes_of(nb::handle view) {
 
 nb::object decode(const nb::tuple& views, nb::handle given, nb::handle framework, nb::handle device) {
   ReadOptions options = to_read_options(given);
-  Target target{.framework = to_framework(framework), .device = nb::borrow(device)};
+  ArrayOptions target{.framework = to_framework(framework), .device = nb::borrow(device)};
   const cuda::Arrays on_device(options, target);
   std::vector<std::span<std::byte>> buffers;
   bool writable = true;

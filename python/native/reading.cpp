@@ -8,7 +8,7 @@ namespace {
 
 using nb::literals::operator""_a;
 
-Target to_target(nb::handle framework, nb::handle device, std::string file) {
+ArrayOptions to_array_options(nb::handle framework, nb::handle device, std::string file) {
   return {.framework = to_framework(framework), .device = nb::borrow(device), .file = std::move(file)};
 }
 
@@ -54,7 +54,7 @@ void bind_archive(nb::module_& module) {
           [](const Archive& self, nb::handle keys, nb::handle options, nb::handle framework,
              nb::handle device, nb::handle file) {
             return read_arrays(value_at(self, keys), to_read_options(options),
-                               to_target(framework, device, to_text(file)));
+                               to_array_options(framework, device, to_text(file)));
           },
           "keys"_a, "options"_a.none(), "framework"_a.none(), "device"_a.none(), "file"_a)
       .def(
@@ -91,19 +91,22 @@ void bind_reading(nb::module_& module) {
   module.def(
       "load",
       [](const NamedInput& from, nb::handle options, nb::handle framework, nb::handle device) {
-        return load_arrays(from.input, to_read_options(options), to_target(framework, device, from.name));
+        return load_arrays(from.input, to_read_options(options),
+                           to_array_options(framework, device, from.name));
       },
       "input"_a, "options"_a.none(), "framework"_a.none(), "device"_a.none());
   module.def(
       "loads",
       [](nb::handle buffer, nb::handle options, nb::handle framework, nb::handle device) {
-        return load_arrays(buffer_input(buffer), to_read_options(options), to_target(framework, device, {}));
+        return load_arrays(buffer_input(buffer), to_read_options(options),
+                           to_array_options(framework, device, {}));
       },
       "buffer"_a.none(), "options"_a.none(), "framework"_a.none(), "device"_a.none());
   module.def(
       "read",
       [](const Tensor& tensor, nb::handle options, nb::handle framework, nb::handle device, nb::handle file) {
-        return read_arrays(tensor, to_read_options(options), to_target(framework, device, to_text(file)));
+        return read_arrays(tensor, to_read_options(options),
+                           to_array_options(framework, device, to_text(file)));
       },
       "tensor"_a, "options"_a.none(), "framework"_a.none(), "device"_a.none(), "file"_a);
   module.def("format_names", [] {

@@ -75,7 +75,6 @@ class Snapshot {
     if (size <= capacity()) return;
     memory_ = {};
     memory_ = Tensor::empty(DType::kU8, {static_cast<std::int64_t>(size)});
-    advise_huge_pages({memory_.data(), size});
   }
 
   void replace_with_copies(const std::vector<Value*>& places, int threads) {

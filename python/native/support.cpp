@@ -1,6 +1,5 @@
 #include "support.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -48,14 +47,6 @@ nb::object from_text(std::string_view text) {
   // Another program's bytes that are not UTF-8.
   PyErr_Clear();
   return checked(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape"));
-}
-
-void advise_huge_pages(std::span<std::byte> memory) {
-  constexpr std::size_t kHugePage = 2 << 20;
-  void* start = memory.data();
-  std::size_t size = memory.size();
-  if (std::align(kHugePage, kHugePage, start, size) == nullptr) return;
-  ::madvise(start, size - size % kHugePage, MADV_HUGEPAGE);
 }
 
 }  // namespace keg::python

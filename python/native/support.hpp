@@ -98,7 +98,4 @@ auto without_gil(const Work& work) {
 std::string to_text(nb::handle text);
 nb::object from_text(std::string_view text);
 
-/// Asks for huge pages under fresh memory, which takes most page faults out of filling it. Needs no GIL.
-void advise_huge_pages(std::span<std::byte> memory);
-
 }  // namespace keg::python

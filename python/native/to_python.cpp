@@ -29,7 +29,7 @@ nb::object from_key(const Key& key) {
 
 class ObjectMaker {
  public:
-  explicit ObjectMaker(const Target& target) : target_(target) {}
+  explicit ObjectMaker(const ArrayOptions& target) : target_(target) {}
 
   nb::object convert(const Value& value) {
     if (++entries_ % kValuesBetweenSignals == 0) run_signal_handlers();
@@ -130,7 +130,7 @@ class ObjectMaker {
     return array;
   }
 
-  const Target& target_;
+  const ArrayOptions& target_;
   std::uint64_t entries_ = 0;
   std::array<std::byte, 512> first_memory_;
   std::pmr::monotonic_buffer_resource memory_{first_memory_.data(), first_memory_.size()};
@@ -140,7 +140,7 @@ class ObjectMaker {
 
 }  // namespace
 
-nb::object to_python(const Value& value, const Target& target) {
+nb::object to_python(const Value& value, const ArrayOptions& target) {
   try {
     return ObjectMaker(target).convert(value);
   } catch (const Refusal& refusal) {

@@ -3,12 +3,12 @@
 #include <mutex>
 
 #include "archive/endpoints.hpp"
-#include "archive/recognise.hpp"
 #include "archive/save.hpp"
 #include "core/cancel.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
 #include "engine/read.hpp"
+#include "sets/open.hpp"
 
 namespace keg {
 namespace {
@@ -43,8 +43,8 @@ void check_growth(const Value& tree, std::uint64_t file_bytes, const std::string
 struct Archive::Impl {
   std::string name;
   ReadOptions options;
-  io::ReaderPtr reader;
-  archive::Opened opened;
+  sets::File file;
+  formats::Opened opened;
   mutable std::atomic<bool> tree_checked{false};
 
   Tensor tensor_at(const Archive& archive, const Path& path, const std::vector<Slice>& slices) const {
@@ -67,14 +67,14 @@ Archive open(const Input& input, const ReadOptions& options) {
   impl->name = Input::Impl::name(input);
   impl->options = options;
   const CancelScope scope(options.cancelled);
-  impl->reader = Input::Impl::open(input);
-  impl->opened = archive::open_any(impl->reader, impl->options);
+  impl->file = Input::Impl::open(input);
+  impl->opened = sets::open(impl->file, impl->options);
   return Archive(std::move(impl));
 }
 
 Value archive::lazy_tree(const Input& input, const ReadOptions& options) {
   const CancelScope scope(options.cancelled);
-  const Opened opened = open_any(Input::Impl::open(input), options);
+  const formats::Opened opened = sets::open(Input::Impl::open(input), options);
   Value tree = opened.index->take_tree();
   check_growth(tree, opened.bytes, Input::Impl::name(input), options.limits);
   return tree;
@@ -89,7 +89,8 @@ void convert(const Archive& input, const Output& output, WriteOptions options) {
   if (!impl.opened.index->unread.empty()) archive::refuse_loss(impl.name, impl.opened.index->unread, options);
   if (options.metadata.is_null()) options.metadata = input.metadata();
   std::vector<io::Audience> origins;
-  if (std::optional<io::Audience> audience = impl.reader->audience()) origins.push_back(std::move(*audience));
+  if (std::optional<io::Audience> audience = impl.file.reader->audience())
+    origins.push_back(std::move(*audience));
   archive::save_within(output, input.tree(), options, std::move(origins));
 }
 

@@ -15,10 +15,13 @@ namespace archive {
 class PatientControl {
  public:
   explicit PatientControl(const ReadOptions& options)
-      : options_{.threads = options.threads, .cancelled = [this, cancelled = options.cancelled] {
-                   finish();
-                   return cancelled && cancelled();
-                 }} {
+      : options_{.threads = options.threads,
+                 .cancelled =
+                     [this, cancelled = options.cancelled] {
+                       finish();
+                       return cancelled && cancelled();
+                     },
+                 .memory_budget = options.memory_budget} {
     if (!options.progress) return;
     options_.progress = [this, progress = options.progress](std::uint64_t done, std::uint64_t total) {
       try {

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "archive/endpoints.hpp"
-#include "archive/recognise.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
 #include "formats/keg/keg.hpp"
-#include "io/file.hpp"
+#include "formats/recognise.hpp"
+#include "store/access.hpp"
 
 namespace keg::archive {
 namespace {
@@ -40,16 +40,17 @@ bool is_alike(const Value& given, const Value& found) {
 }  // namespace
 
 const formats::Format* format_to_keep(const Output& output, const WriteOptions& options) {
-  const std::string& path = Output::Impl::name(output);
-  if (!Output::Impl::is_path(output) || !options.format.empty() || formats::by_extension(path) != nullptr)
+  const Location* location = Output::Impl::location(output);
+  if (location == nullptr || !options.format.empty() || formats::by_extension(location->name()) != nullptr)
     return nullptr;
-  if (!io::is_replaced_by_save(path)) return nullptr;
   try {
-    const formats::Format* format = format_of(*io::open_file(path));
+    const std::optional<store::Occupant> old = store::occupant_of(*location);
+    if (!old) return nullptr;
+    const formats::Format* format = formats::format_of(*old->open());
     return format != &formats::native::kFormat ? format : nullptr;
   } catch (const Error& error) {
     if (error.code() == Code::kNotFound) return nullptr;
-    if (error.code() != Code::kIo) throw;
+    if (error.os_error() != EACCES) throw;
     throw Error(error.code(),
                 fmt::format("{}. To replace it whatever its format, give the option format=", error.what()),
                 error.os_error());

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "archive/manifest.hpp"
 #include "codec/kernels/kernels.hpp"
+#include "core/cancel.hpp"
 #include "engine/control.hpp"
-#include "io/file.hpp"
-#include "io/folder.hpp"
+#include "sets/manifest.hpp"
+#include "store/access.hpp"
 #include "tensorkeg/archive.hpp"
 
 namespace keg {
@@ -33,32 +33,29 @@ bool is_own_fault(Code code) {
 
 }  // namespace
 
-Latest latest_checkpoint(const std::string& folder, const ReadOptions& options) {
-  io::check_path(folder);
+Latest latest_checkpoint(const Location& folder, const ReadOptions& options) {
+  const CancelScope scope(options.cancelled);
   // A wrong option would otherwise pass for a fault of each checkpoint.
   static_cast<void>(engine::Control(options));
   if (!options.format.empty()) static_cast<void>(formats::named(options.format));
   if (options.verify) static_cast<void>(codec::chosen_kernels());
-  if (!io::file_id(folder)) return {};
-  if (!io::is_folder(folder)) fail(Code::kInvalidArgument, "{}: it is not a folder", printable(folder));
-  const std::vector<std::string> names = io::open_path(folder).folder.value();
-  std::vector<std::pair<Numbers, std::string>> candidates;
-  for (const std::string& name : names) {
+  const std::vector<Store::Entry> entries = store::list(folder);
+  std::vector<std::pair<Numbers, std::string_view>> candidates;
+  for (const auto& [name, is_folder] : entries) {
     Numbers numbers = numbers_in(name);
-    if (numbers.empty() || name[0] == '.' || archive::is_shard_name(name)) continue;
-    std::string path = io::inside(folder, name);
-    if (formats::by_extension(name) != nullptr || io::is_folder(path)) {
-      candidates.emplace_back(std::move(numbers), std::move(path));
-    }
+    if (numbers.empty() || name[0] == '.' || sets::is_shard_name(name)) continue;
+    if (is_folder || formats::by_extension(name) != nullptr)
+      candidates.emplace_back(std::move(numbers), name);
   }
   std::ranges::sort(candidates, std::greater());
 
   Latest latest;
-  for (const auto& [numbers, path] : candidates) {
+  for (const auto& [numbers, name] : candidates) {
+    const Location location = folder.child(name);
     try {
-      const Archive checkpoint = open(path, options);
+      const Archive checkpoint = open(location, options);
       options.verify ? static_cast<void>(checkpoint.verify()) : static_cast<void>(checkpoint.tree());
-      latest.path = path;
+      latest.path = location.name();
       break;
     } catch (const Error& error) {
       if (!is_own_fault(error.code())) throw;

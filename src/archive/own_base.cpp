@@ -4,13 +4,14 @@
 #include <map>
 
 #include "archive/endpoints.hpp"
-#include "archive/recognise.hpp"
 #include "codec/checksum.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
 #include "engine/chunk.hpp"
+#include "engine/derived.hpp"
 #include "engine/read.hpp"
-#include "io/file.hpp"
+#include "sets/open.hpp"
+#include "store/access.hpp"
 #include "tensorkeg/archive.hpp"
 
 namespace keg {
@@ -122,43 +123,47 @@ bool may_hold(const Value& file, const Value& base) {
        printable(name));
 }
 
-void refuse_by_contents(const io::ReaderPtr& reader, const Value& base, const Limits& given) {
+void refuse_by_contents(const sets::File& old, const Value& base, const Limits& given) {
   const Limits usual;
   const Limits limits{std::max(usual.max_depth, given.max_depth),
                       std::max(usual.max_entries, given.max_entries),
                       std::max(usual.max_header_bytes, given.max_header_bytes), UINT64_MAX};
   Value file;
   try {
-    file = open_any(reader, {.limits = limits}).index->take_tree();
+    file = sets::open(old, {.limits = limits}).index->take_tree();
   } catch (const Error& error) {
     const Code code = error.code();
+    if (code == Code::kCancelled) throw;
     // Nothing can have been loaded from these.
     if (code == Code::kUnknownFormat || code == Code::kCorrupt || code == Code::kTruncated) return;
     throw Error(code == Code::kIo ? code : Code::kBase,
                 fmt::format("{}. So it is not replaced by a delta, whose own base it may be", error.what()),
                 error.os_error());
   }
-  if (may_hold(file, base)) refuse_as_base(reader->name());
+  if (may_hold(file, base)) refuse_as_base(old.reader->name());
 }
 
 // Throws if the base reads from the target, through any chain of deltas. Returns what has to be compared with
 // the target's contents: what `tree` needs of the base, and did not get from other files by their paths.
-Map untraced_part(const Value& base, const Value* tree, const std::string& name, std::optional<io::FileId> id,
-                  std::uint64_t size) {
+Map untraced_part(const Value& base, const Value* tree, const std::string& name, const store::Occupant& old) {
   const TensorsByName saved = tree != nullptr ? tensors_by_name(*tree) : TensorsByName();
   Map untraced;
   for_each_leaf(base, [&](const Path& path, const Value& leaf) {
     if (!leaf.is_tensor()) return;
+    if (leaf.as_tensor().byte_size() == 0) return;
+    engine::for_each_origin(leaf.as_tensor(), [&](const io::Reader& reader) {
+      // Angle brackets stand for a name that is not known.
+      const bool is_namesake = reader.name() == name && !name.starts_with('<') && reader.size() == old.size;
+      if (reader.file_id() && old.id ? reader.file_id() == old.id : is_namesake) refuse_as_base(name);
+    });
     const Tensor* first_untraced = nullptr;
     for (const Tensor* link = &leaf.as_tensor(); link != nullptr && link->byte_size() != 0;) {
       const engine::Blob* blob = blob_under(*link);
       const io::Reader* reader = blob != nullptr ? blob->reader.get() : nullptr;
-      const bool has_path = reader != nullptr && reader->file_id();
-      // Angle brackets stand for a name that is not known.
-      const bool is_namesake =
-          reader != nullptr && reader->name() == name && !name.starts_with('<') && reader->size() == size;
-      if (has_path ? reader->file_id() == id : is_namesake) refuse_as_base(name);
-      if (first_untraced == nullptr && !has_path) first_untraced = link;
+      // One object can have several addresses, but only one size.
+      const bool is_another = reader != nullptr && reader->stamp() != 0 &&
+                              ((reader->file_id() && old.id) || reader->size() != old.size);
+      if (first_untraced == nullptr && !is_another) first_untraced = link;
       link = blob != nullptr && blob->base && blob->base->tensor ? &*blob->base->tensor : nullptr;
     }
     std::string joined = to_string(path);
@@ -173,22 +178,22 @@ Map untraced_part(const Value& base, const Value* tree, const std::string& name,
 
 }  // namespace
 
-void refuse_own_base(const std::string& path, const WriteOptions& options, const Value* tree) {
-  const std::optional<struct stat> old = options.base.is_null() ? std::nullopt : io::look_up(path);
-  // Opening a named pipe would disturb whoever is at its other end.
-  if (!old || !S_ISREG(old->st_mode)) return;
-  Map untraced = untraced_part(options.base, tree, path, io::FileId{old->st_dev, old->st_ino}, old->st_size);
-  if (!untraced.empty()) refuse_by_contents(io::open_file(path), std::move(untraced), options.limits);
+void refuse_own_base(const Location& location, const WriteOptions& options, const Value* tree) {
+  const std::optional<store::Occupant> old =
+      options.base.is_null() ? std::nullopt : store::occupant_of(location);
+  if (!old) return;
+  Map untraced = untraced_part(options.base, tree, location.name(), *old);
+  if (!untraced.empty()) refuse_by_contents({old->open(), location}, std::move(untraced), options.limits);
 }
 
 }  // namespace archive
 
 void refuse_own_base(const Input& replaced, const WriteOptions& options, const Value* tree) {
   if (options.base.is_null()) return;
-  const io::ReaderPtr reader = Input::Impl::open(replaced);
-  Map untraced =
-      archive::untraced_part(options.base, tree, reader->name(), reader->file_id(), reader->size());
-  if (!untraced.empty()) archive::refuse_by_contents(reader, std::move(untraced), options.limits);
+  const sets::File file = Input::Impl::open(replaced);
+  Map untraced = archive::untraced_part(options.base, tree, file.reader->name(),
+                                        {file.reader->file_id(), file.reader->size(), {}});
+  if (!untraced.empty()) archive::refuse_by_contents(file, std::move(untraced), options.limits);
 }
 
 }  // namespace keg

@@ -2,6 +2,7 @@
 
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
+#include "engine/derived.hpp"
 #include "engine/devices.hpp"
 #include "tensorkeg/archive.hpp"
 
@@ -28,13 +29,14 @@ Storage storage_of(const Tensor& tensor) {
     fail(Code::kInvalidArgument, "the {} tensor is in memory, not in a file", describe(tensor));
   Storage storage{.has_checksum = blob->has_checksum() || blob->size == 0,
                   .needs_base = blob->base != nullptr};
+  storage.is_far = engine::is_far(tensor);
   for (const engine::Blob* link = blob; link != nullptr && link->base && link->base->tensor;) {
     link = blob_of(*link->base->tensor);
     storage.needs_memory = link == nullptr;
   }
   if (blob->chunks.empty()) {
-    storage.stored_bytes = blob->inner ? blob->inner->stored_bytes : blob->size;
-    storage.codecs.push_back(blob->inner ? blob->inner->codec : "raw");
+    storage.stored_bytes = blob->stored ? blob->stored->bytes : blob->size;
+    storage.codecs.push_back(blob->stored ? blob->stored->codec : "raw");
   }
   for (const engine::Chunk& chunk : blob->chunks) {
     storage.stored_bytes += chunk.size;

@@ -1,15 +1,17 @@
 #include "archive/save.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "archive/endpoints.hpp"
 #include "archive/kept_format.hpp"
-#include "archive/manifest.hpp"
+#include "archive/own_base.hpp"
 #include "core/cancel.hpp"
 #include "core/tensor.hpp"
 #include "engine/blob.hpp"
 #include "engine/control.hpp"
 #include "engine/layout.hpp"
+#include "sets/manifest.hpp"
 #include "tensorkeg/archive.hpp"
 
 namespace keg {
@@ -21,9 +23,9 @@ void check_metadata(const std::string& name, const Value& metadata) {
       std::ranges::any_of(metadata.as_map(), &Key::is_int, &Entry::key)) {
     fail(Code::kInvalidArgument, "the metadata must be null, or a map with string keys");
   }
-  if (metadata.as_map().find(kManifestKey) != nullptr && !name.ends_with(kManifestName)) {
+  if (metadata.as_map().find(sets::kManifestKey) != nullptr && !name.ends_with(sets::kManifestName)) {
     fail(Code::kInvalidArgument, "the metadata key {} is reserved for sharded checkpoints: use another",
-         quote(kManifestKey));
+         quote(sets::kManifestKey));
   }
   for_each_leaf(metadata, [](const Path& path, const Value& leaf) {
     if (!leaf.is_tensor()) return;
@@ -86,11 +88,15 @@ void save_within(const Output& output, const Value& tree, const WriteOptions& op
     // Formats would blame their headers, which hold the checksums.
     for_each_tensor(tree, [](const Tensor& tensor) { engine::Layout::expect_room(0, tensor); });
     if (kept != nullptr) expect_same_tree(format, tree, options);
-    format.write(tree, options, [&]() -> io::Target& {
-      opening = true;
-      if (!target) target = Output::Impl::open(output, options, &tree, std::move(origins));
+    const formats::OpenTarget open = [&]() -> io::Target& {
+      if (std::exchange(opening, true)) return *target;
+      if (const Location* location = Output::Impl::location(output))
+        refuse_own_base(*location, options, &tree);
+      target = Output::Impl::open(output, options, &tree, std::move(origins));
       return *target;
-    });
+    };
+    options.memory_budget == 0 ? format.write(tree, options, open)
+                               : format.write(tree, for_engine(output, options), open);
   } catch (const Error& error) {
     if (opening) throw;
     rethrow_for(name, kept != nullptr && error.code() == Code::kUnsupported ? as_kept(*kept, error) : error);

@@ -1,6 +1,6 @@
 #include "tensorkeg/writer.hpp"
 
-#include <filesystem>
+#include <optional>
 
 #include "archive/endpoints.hpp"
 #include "archive/kept_format.hpp"
@@ -12,6 +12,7 @@
 #include "formats/keg/frames.hpp"
 #include "formats/keg/keg.hpp"
 #include "io/fork.hpp"
+#include "store/access.hpp"
 
 namespace keg {
 
@@ -33,9 +34,13 @@ struct Writer::Impl {
                                      ? archive::as_kept(*kept, error)
                                      : error);
     }
+    if (const Location* location = Output::Impl::location(output);
+        location != nullptr && !options.base.is_null()) {
+      archive::refuse_own_base(*location, options, nullptr);
+      if (options.atomic) replaced = store::anchored(*location);
+    }
     target = Output::Impl::open(output, options);
-    if (Output::Impl::is_path(output) && options.atomic && !options.base.is_null())
-      replaced = std::filesystem::absolute(name);
+    options = archive::for_engine(output, std::move(options));
     frames.emplace(*target, options);
   }
 
@@ -119,7 +124,7 @@ struct Writer::Impl {
   }
 
   std::string name;
-  std::string replaced;  // the path of a delta, whatever becomes of the current folder
+  std::optional<Location> replaced;  // by a delta
   WriteOptions options;
   TreeLimits counted;
   std::unique_ptr<io::Target> target;
@@ -151,8 +156,8 @@ void Writer::finish() {
   impl.writing([&] {
     impl.frames->finish(impl.tree, [](const Tensor& tensor) { return Tensor::Impl::of(tensor).offset; });
     // Only now is it known how much of the base is needed.
-    if (!impl.replaced.empty())
-      archive::refuse_own_base(impl.replaced,
+    if (impl.replaced)
+      archive::refuse_own_base(*impl.replaced,
                                {.base = impl.frames->needed_base(), .limits = impl.options.limits}, nullptr);
     impl.target->commit();
   });

@@ -24,7 +24,7 @@ void for_each_box(const Tensor& tensor, std::uint64_t position, std::uint64_t si
 
 }  // namespace
 
-bool Ring::Piece::continues(const Piece& last) const {
+bool Ring::Part::continues(const Part& last) const {
   return tensor == last.tensor && position == last.position + last.size &&
          (out == nullptr || out == last.out + last.size);
 }
@@ -35,9 +35,9 @@ void Ring::Slot::release() noexcept {
 }
 
 void Ring::download(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out) {
-  Piece piece{&tensor, position, out.size(), out.data()};
-  place(piece);
-  add(piece);
+  Part part{&tensor, position, out.size(), out.data()};
+  place(part);
+  add(part);
 }
 
 void Ring::finish() {
@@ -45,33 +45,32 @@ void Ring::finish() {
   turn();
 }
 
-std::byte* Ring::place(Piece& piece) {
-  assert(piece.size <= kPinnedBytes);
-  if (const std::vector<Piece>& pieces = slots_[current_].pieces; !pieces.empty()) {
-    const Piece& last = pieces.back();
-    piece.at = round_up(last.at + last.size, piece.continues(last) ? 1 : kCacheLine);
-    if (fits(piece.at, piece.size, kPinnedBytes) &&
-        piece.tensor->device().type == last.tensor->device().type) {
-      return slots_[current_].pinned.get() + piece.at;
+std::byte* Ring::place(Part& part) {
+  assert(part.size <= kPinnedBytes);
+  if (const std::vector<Part>& parts = slots_[current_].parts; !parts.empty()) {
+    const Part& last = parts.back();
+    part.at = round_up(last.at + last.size, part.continues(last) ? 1 : kCacheLine);
+    if (fits(part.at, part.size, kPinnedBytes) && part.tensor->device().type == last.tensor->device().type) {
+      return slots_[current_].pinned.get() + part.at;
     }
     turn();
   }
   Slot& slot = slots_[current_];
-  if (Driver& driver = driver_for(piece.tensor->device()); !slot.pinned || slot.driver != &driver) {
+  if (Driver& driver = driver_for(part.tensor->device()); !slot.pinned || slot.driver != &driver) {
     slot.release();
     slot.driver = &driver;
-    slot.pinned = driver.take_pinned(piece.tensor->device());
+    slot.pinned = driver.take_pinned(part.tensor->device());
   }
-  piece.at = 0;
+  part.at = 0;
   return slot.pinned.get();
 }
 
-void Ring::add(const Piece& piece) {
-  std::vector<Piece>& pieces = slots_[current_].pieces;
-  if (!pieces.empty() && piece.continues(pieces.back())) {
-    pieces.back().size += piece.size;
+void Ring::add(const Part& part) {
+  std::vector<Part>& parts = slots_[current_].parts;
+  if (!parts.empty() && part.continues(parts.back())) {
+    parts.back().size += part.size;
   } else {
-    pieces.push_back(piece);
+    parts.push_back(part);
   }
 }
 
@@ -83,14 +82,14 @@ void Ring::turn() {
 
 void Ring::start(Slot& slot) {
   std::vector<Rows> copies;
-  for (std::size_t i = 0; i < slot.pieces.size(); ++i) {
-    const Piece& piece = slot.pieces[i];
-    const Tensor& tensor = *piece.tensor;
-    std::byte* staged = slot.pinned.get() + piece.at;
+  for (std::size_t i = 0; i < slot.parts.size(); ++i) {
+    const Part& part = slot.parts[i];
+    const Tensor& tensor = *part.tensor;
+    std::byte* staged = slot.pinned.get() + part.at;
     if (tensor.is_dense()) {
-      copies.push_back({tensor.data() + piece.position, staged, piece.size, 1, piece.size, piece.size});
+      copies.push_back({tensor.data() + part.position, staged, part.size, 1, part.size, part.size});
     } else {
-      for_each_box(tensor, piece.position, piece.size, [&](const Box& box, std::uint64_t before) {
+      for_each_box(tensor, part.position, part.size, [&](const Box& box, std::uint64_t before) {
         if (direction_ == Direction::kToDevice && !box.is_in_order()) {
           std::byte* dense = reordering_.get(box.size()).data();
           std::memcpy(dense, staged + before, box.size());
@@ -100,7 +99,7 @@ void Ring::start(Slot& slot) {
       });
     }
     const Queue queue = queue_of(tensor);
-    if (i + 1 == slot.pieces.size() || queue_of(*slot.pieces[i + 1].tensor) != queue) {
+    if (i + 1 == slot.parts.size() || queue_of(*slot.parts[i + 1].tensor) != queue) {
       slot.transfers.push_back(slot.driver->start(queue, direction_, copies));
       copies.clear();
     }
@@ -111,18 +110,18 @@ void Ring::complete(Slot& slot) const {
   for (const std::unique_ptr<Transfer>& transfer : slot.transfers) transfer->wait();
   slot.transfers.clear();
   if (direction_ == Direction::kToHost) {
-    for (const Piece& piece : slot.pieces) {
-      const std::byte* staged = slot.pinned.get() + piece.at;
-      if (piece.tensor->is_dense()) {
-        std::memcpy(piece.out, staged, piece.size);
+    for (const Part& part : slot.parts) {
+      const std::byte* staged = slot.pinned.get() + part.at;
+      if (part.tensor->is_dense()) {
+        std::memcpy(part.out, staged, part.size);
         continue;
       }
-      for_each_box(*piece.tensor, piece.position, piece.size, [&](const Box& box, std::uint64_t before) {
-        box.to_dense(staged + before, piece.out + before);
+      for_each_box(*part.tensor, part.position, part.size, [&](const Box& box, std::uint64_t before) {
+        box.to_dense(staged + before, part.out + before);
       });
     }
   }
-  slot.pieces.clear();
+  slot.parts.clear();
 }
 
 }  // namespace keg::device

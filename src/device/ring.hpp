@@ -14,7 +14,7 @@ namespace keg::device {
 
 /// One thread's pinned buffers for one direction. The thread works on one while the device copies the other.
 ///
-/// Positions count in a tensor's dense form, and no piece is larger than kPinnedBytes. The tensors must have
+/// Positions count in a tensor's dense form, and no part is larger than kPinnedBytes. The tensors must have
 /// passed `expect_usable`, and outlive the ring. Destroying it waits for the copies that were started and
 /// drops the others.
 class Ring {
@@ -25,9 +25,9 @@ class Ring {
   /// `fill` throws, they never get there.
   template <class Fill>
   void upload(const Tensor& tensor, std::uint64_t position, std::uint64_t size, const Fill& fill) {
-    Piece piece{&tensor, position, size};
-    fill(place(piece));
-    add(piece);
+    Part part{&tensor, position, size};
+    fill(place(part));
+    add(part);
   }
   /// kToHost: queues bytes of `tensor` for `out`.
   void download(const Tensor& tensor, std::uint64_t position, std::span<std::byte> out);
@@ -36,14 +36,14 @@ class Ring {
   void finish();
 
  private:
-  struct Piece {
+  struct Part {
     const Tensor* tensor;
     std::uint64_t position;
     std::uint64_t size;
     std::byte* out = nullptr;
     std::uint64_t at = 0;  // in the buffer
 
-    [[nodiscard]] bool continues(const Piece& last) const;
+    [[nodiscard]] bool continues(const Part& last) const;
   };
   struct Slot {
     ~Slot() { release(); }
@@ -51,12 +51,12 @@ class Ring {
 
     Driver* driver = nullptr;
     std::shared_ptr<std::byte> pinned;
-    std::vector<Piece> pieces;
+    std::vector<Part> parts;
     std::vector<std::unique_ptr<Transfer>> transfers;
   };
 
-  std::byte* place(Piece& piece);
-  void add(const Piece& piece);
+  std::byte* place(Part& part);
+  void add(const Part& part);
   void turn();
   void start(Slot& slot);
   void complete(Slot& slot) const;

@@ -30,6 +30,10 @@ Blob::~Blob() {
   handed_over = outer;
 }
 
+const Blob* Blob::below() const {
+  return base && base->tensor ? Tensor::Impl::of(*base->tensor).blob.get() : nullptr;
+}
+
 std::optional<std::uint64_t> Blob::plain_offset() const {
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     if (chunks[i].codec != codec::Id::kRaw || chunks[i].offset != chunks[0].offset + i * kChunkBytes)

@@ -32,6 +32,8 @@ struct Base {
   bool was_given = false;          ///< Whether the caller gave any base at all.
 };
 
+struct Derivation;
+
 /// A run of bytes in an input, which lazy tensors are views of. A format fills it in, and then it is fixed.
 struct Blob {
   ~Blob();
@@ -56,17 +58,22 @@ struct Blob {
   std::atomic<bool> crc32_holds{false};
   io::Mutex crc32_mutex{};
 
-  /// For a reader that decodes and checks the bytes by itself: how they are really stored.
-  struct Inner {
+  /// Set if `reader` works the bytes out from other tensors: see derived.hpp.
+  std::shared_ptr<const Derivation> derivation{};
+
+  /// How the file really holds bytes that are derived, or that its format decoded on opening.
+  struct Stored {
     std::string codec;
-    std::uint64_t stored_bytes;
+    std::uint64_t bytes;
     bool has_checksum;
   };
-  std::unique_ptr<const Inner> inner{};
+  std::unique_ptr<const Stored> stored{};
 
   [[nodiscard]] bool has_checksum() const {
-    return !chunks.empty() || crc32 || (inner && inner->has_checksum);
+    return !chunks.empty() || crc32 || (stored && stored->has_checksum);
   }
+  /// That of its base. Null unless it is a delta against a lazy tensor.
+  [[nodiscard]] const Blob* below() const;
 
   /// Where the bytes start, if they are stored as they are and in one piece.
   [[nodiscard]] std::optional<std::uint64_t> plain_offset() const;

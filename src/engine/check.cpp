@@ -53,7 +53,7 @@ std::shared_ptr<Blob> Staging::staged_alone(const Blob& blob) {
   copy->dtype = blob.dtype;
   copy->crc32 = blob.crc32;
   copy->crc32_holds = blob.crc32_holds.load();
-  if (blob.inner) copy->inner = std::make_unique<Blob::Inner>(*blob.inner);
+  if (blob.stored) copy->stored = std::make_unique<Blob::Stored>(*blob.stored);
   if (blob.base) {
     Base base = *blob.base;
     if (below && base.tensor) base.tensor = viewing(*base.tensor, blobs_.at(below));
@@ -87,7 +87,7 @@ void check(std::span<const Copy> copies, bool verify, Control& control) {
         std::ranges::any_of(blob->chunks, codec::needs_base, &Chunk::codec)) {
       blob->fail(Code::kBase, blob->base->problem);
     }
-    if ((verify && blob->has_checksum()) || blob->inner || blob->reader->is_remote() ||
+    if ((verify && blob->has_checksum()) || blob->derivation || blob->reader->is_remote() ||
         !blob->plain_offset()) {
       const Tensor& view = views.emplace_front(covering(copy.from));
       ranges.push_back({&view, 0, view.byte_size(), nullptr});
@@ -102,7 +102,7 @@ void check(std::span<const Copy> copies, bool verify, Control& control) {
 }
 
 bool have_same_values(const Tensor& a, const Tensor& b, bool verify, Control& control) {
-  const Tensor sides[] = {streamable(a, verify), streamable(b, verify)};
+  const Tensor sides[] = {streamable(a), streamable(b)};
   io::Buffer buffers[2];
   const std::uint64_t step = std::max(sizes().task / kChunkBytes, std::uint64_t{1}) * kChunkBytes;
   for (std::uint64_t at = 0; at < a.byte_size(); at += step) {

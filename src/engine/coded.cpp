@@ -5,6 +5,7 @@
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
+#include "engine/derived.hpp"
 #include "engine/read.hpp"
 #include "engine/turns.hpp"
 #include "engine/write.hpp"
@@ -27,7 +28,7 @@ struct Job {
   }
 };
 
-struct Buffers {
+struct FrameBuffers {
   io::Buffer frame;
   io::Buffer values;
   io::Buffer bases;
@@ -59,7 +60,7 @@ std::vector<std::span<const std::byte>> fetch(std::span<const Job> jobs, bool of
 
 // Returns the bytes used. The chunks' offsets count from the frame's start.
 std::size_t encode(std::span<const Job> jobs, Compression compression, std::span<std::byte> frame,
-                   std::size_t used, Buffers& buffers) {
+                   std::size_t used, FrameBuffers& buffers) {
   const auto values = fetch(jobs, false, buffers.values);
   const auto bases = fetch(jobs, true, buffers.bases);
   for (std::size_t i = 0; i < jobs.size(); ++i) {
@@ -83,10 +84,12 @@ std::uint64_t write_coded(std::span<Coded> tensors, std::uint64_t offset, const 
   std::vector<Job> jobs;
   std::vector<std::pair<std::size_t, std::uint64_t>> frames;  // the first job, and the bytes of all
   bool all_plain = true;
+  bool any_far = false;
   for (Coded& coded : tensors) {
     coded.tensor = streamable(coded.tensor);
     if (coded.base) coded.base = streamable(*coded.base);
     all_plain = all_plain && is_plain_memory(coded.tensor) && (!coded.base || is_plain_memory(*coded.base));
+    any_far = any_far || is_far(coded.tensor) || (coded.base && is_far(*coded.base));
     const std::uint64_t total = coded.tensor.byte_size();
     coded.chunks.resize(divide_up(total, kChunkBytes));
     control.expect(total);
@@ -99,8 +102,9 @@ std::uint64_t write_coded(std::span<Coded> tensors, std::uint64_t offset, const 
   }
 
   const int windows_each = all_plain ? 1 : options.base.is_null() ? 2 : 3;
-  const int threads = control.threads(frames.size(), std::max(1, most_writers(options, windows_each)));
-  std::vector<Buffers> buffers(threads);
+  const int threads =
+      control.threads(frames.size(), std::max(1, most_writers(options, windows_each, any_far)), any_far);
+  std::vector<FrameBuffers> buffers(threads);
   Turns turns;
   control.run(frames.size(), threads, [&](std::size_t task, int worker) {
     const std::size_t last = task + 1 < frames.size() ? frames[task + 1].first : jobs.size();

@@ -6,22 +6,28 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "core/cancel.hpp"
 #include "core/text.hpp"
 #include "io/system.hpp"
+#include "tensorkeg/tasks.hpp"
 
 namespace keg::engine {
 namespace {
 
-struct Abandoned {};
+// Ends a task that is waiting, once another of the same run has failed.
+struct Abandoned {
+  const void* run;
+};
 
 }  // namespace
 
-Control::Control(int threads, const ProgressCallback* progress, const CancelCallback* cancelled)
-    : threads_(threads), progress_(progress), cancelled_(cancelled) {
+Control::Control(int threads, std::uint64_t memory_budget, const ProgressCallback* progress,
+                 const CancelCallback* cancelled)
+    : threads_(threads), memory_budget_(memory_budget), progress_(progress), cancelled_(cancelled) {
   if (threads < 0) fail(Code::kInvalidArgument, "the option `threads` cannot be negative: it is {}", threads);
 }
 
@@ -31,18 +37,25 @@ int Control::threads(std::size_t tasks, int most, bool waits) const {
   return static_cast<int>(std::min<std::size_t>(tasks, std::max(1, std::min(allowed, most))));
 }
 
+void Control::forbid_cancelling() {
+  static const CancelCallback never;
+  cancelled_ = &never;
+}
+
 void Control::report() {
   if (const std::uint64_t done = done_.load(std::memory_order_relaxed);
       progress_ != nullptr && *progress_ && done != reported_) {
     reported_ = done;
     (*progress_)(done, total_);
   }
-  if (cancelled_ != nullptr && *cancelled_ && (*cancelled_)()) fail(Code::kCancelled, "cancelled");
+  check_cancelled();
 }
 
 // Threads live for one run. That costs some 50 µs, and leaves nothing for a forked child to miss.
 void Control::run(std::size_t count, int threads, const std::function<void(std::size_t, int)>& work) {
   assert(threads >= 1);
+  std::optional<CancelScope> scope;
+  if (cancelled_ != nullptr) scope.emplace(*cancelled_);
   if (threads == 1) {
     for (std::size_t task = 0; task < count; ++task) {
       report();
@@ -76,18 +89,19 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
         work(task, worker);
         task = count;
       }
-    } catch (const Abandoned&) {  // NOLINT(bugprone-empty-catch): the failure behind it is noted
+    } catch (const Abandoned& abandoned) {
+      if (abandoned.run != &failure) note_failure(task);
     } catch (...) {
       note_failure(task);
     }
   };
-  // A helper that waits, as on a full pipe, gives up once another thread has failed.
+  // A thread that waits, as on a full pipe, gives up once another has failed.
   const CancelCallback has_failed = [&] {
     const std::lock_guard lock(mutex);
-    return failure ? throw Abandoned() : false;
+    return failure ? throw Abandoned{&failure} : false;
   };
   const auto help = [&](int worker) {
-    const CancelScope scope(has_failed);
+    const CancelScope helping(has_failed);
     serve(worker);
     const std::lock_guard lock(mutex);
     ++ended;
@@ -99,7 +113,12 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
     for (int worker = 1; worker < threads; ++worker) helpers.emplace_back(help, worker);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started do all the work
   }
-  serve(0);
+  {
+    const CancelCallback must_stop = [&] { return has_failed() || (*cancelled_ && (*cancelled_)()); };
+    std::optional<CancelScope> serving;
+    if (cancelled_ != nullptr) serving.emplace(must_stop);
+    serve(0);
+  }
   try {
     const std::chrono::milliseconds pause(kWaitMilliseconds);
     std::unique_lock lock(mutex);
@@ -117,3 +136,8 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
 }
 
 }  // namespace keg::engine
+
+void keg::run_tasks(std::size_t count, int threads, const std::function<void(std::size_t, int)>& work) {
+  engine::Control control(threads);
+  control.run(count, control.threads(count, threads), work);
+}

@@ -10,20 +10,26 @@
 
 namespace keg::engine {
 
+/// As many requests as a store needs to be fast. One connection to S3 gives under 100 MB/s.
+inline constexpr int kMostRequests = 32;
+
 /// The threads, progress and cancellation of one call. It refers to the options, which must outlive it.
 class Control {
  public:
   template <class Options>
   explicit Control(const Options& options)
-      : Control(options.threads, &options.progress, &options.cancelled) {}
-  /// Work on the calling thread alone, with no callbacks.
-  Control() : Control(1, nullptr, nullptr) {}
+      : Control(options.threads, options.memory_budget, &options.progress, &options.cancelled) {}
+  /// For work within another's task, which stops when that is cancelled.
+  explicit Control(int threads = 1) : Control(threads, 0, nullptr, nullptr) {}
 
   /// How many threads to use for `tasks`, when at most `most` help. Work that mostly waits gets `most`
   /// however few the cores are.
   [[nodiscard]] int threads(std::size_t tasks, int most, bool waits = false) const;
 
-  void forbid_cancelling() { cancelled_ = nullptr; }
+  /// The option: 0 if it was not set.
+  [[nodiscard]] std::uint64_t memory_budget() const { return memory_budget_; }
+
+  void forbid_cancelling();
 
   void expect(std::uint64_t bytes) {
     const std::uint64_t known = std::min(bytes, foreseen_);
@@ -44,10 +50,12 @@ class Control {
   void run(std::size_t count, int threads, const std::function<void(std::size_t, int)>& work);
 
  private:
-  Control(int threads, const ProgressCallback* progress, const CancelCallback* cancelled);
+  Control(int threads, std::uint64_t memory_budget, const ProgressCallback* progress,
+          const CancelCallback* cancelled);
   void report();
 
   int threads_;
+  std::uint64_t memory_budget_;
   const ProgressCallback* progress_;
   const CancelCallback* cancelled_;
   std::uint64_t total_ = 0;

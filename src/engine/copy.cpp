@@ -172,7 +172,7 @@ void read_wholes(std::vector<Range> ranges, bool verify, Control& control) {
   for (Range& range : ranges) {
     if (is_streamable(*range.tensor)) continue;
     if (range.size < sizes().task) {
-      range.tensor = &reordered.emplace_front(streamable(*range.tensor, verify));
+      range.tensor = &reordered.emplace_front(streamable(*range.tensor));
     } else {
       const Tensor in_memory = read_in_stored_order(*range.tensor, verify, control);
       const Range now{&in_memory, 0, std::exchange(range.size, 0), range.to};

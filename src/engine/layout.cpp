@@ -8,26 +8,26 @@
 
 namespace keg::engine {
 
-void Layout::add_piece(std::span<const std::byte> bytes, bool unsealed) {
+void Layout::add_literal(std::span<const std::byte> bytes, bool unsealed) {
   if (bytes.empty()) return;
   // Growing step by step would be much of the cost of a small message.
-  if (pieces_.empty()) {
-    pieces_.reserve(4);
+  if (literals_.empty()) {
+    literals_.reserve(4);
     framing_.reserve(256);
   }
-  if (pieces_.empty() || pieces_.back().offset + pieces_.back().size != end_ ||
-      pieces_.back().unsealed != unsealed) {
-    pieces_.push_back({end_, 0, framing_.size(), unsealed});
+  if (literals_.empty() || literals_.back().offset + literals_.back().size != end_ ||
+      literals_.back().unsealed != unsealed) {
+    literals_.push_back({end_, 0, framing_.size(), unsealed});
   }
   framing_.insert(framing_.end(), bytes.begin(), bytes.end());
-  pieces_.back().size += bytes.size();
+  literals_.back().size += bytes.size();
   end_ += bytes.size();
 }
 
-void Layout::add(std::span<const std::byte> bytes) { add_piece(bytes, false); }
+void Layout::add(std::span<const std::byte> bytes) { add_literal(bytes, false); }
 
 std::uint64_t Layout::add_unsealed(std::span<const std::byte> bytes) {
-  add_piece(bytes, true);
+  add_literal(bytes, true);
   return end_ - bytes.size();
 }
 
@@ -50,9 +50,9 @@ void Layout::align(std::uint64_t alignment) { end_ = round_up(end_, alignment); 
 
 std::span<std::byte> Layout::framing(std::uint64_t offset, std::uint64_t size) {
   if (size == 0) return {};
-  const auto piece = std::ranges::upper_bound(pieces_, offset, {}, &Piece::offset) - 1;
-  assert(fits(offset - piece->offset, size, piece->size));
-  return {framing_.data() + piece->stored_at + (offset - piece->offset), size};
+  const auto literal = std::ranges::upper_bound(literals_, offset, {}, &Literal::offset) - 1;
+  assert(fits(offset - literal->offset, size, literal->size));
+  return {framing_.data() + literal->stored_at + (offset - literal->offset), size};
 }
 
 std::size_t Layout::checksum_count(const Tensor& tensor) const {

@@ -58,7 +58,7 @@ class Layout {
     std::uint64_t offset;
     std::size_t first_checksum;
   };
-  struct Piece {
+  struct Literal {
     std::uint64_t offset;
     std::uint64_t size;
     std::size_t stored_at;
@@ -66,20 +66,20 @@ class Layout {
   };
   [[nodiscard]] Checksum checksum() const { return checksum_; }
   [[nodiscard]] const std::vector<Placed>& tensors() const { return tensors_; }
-  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
-  [[nodiscard]] std::span<const std::byte> bytes_of(const Piece& piece) const {
-    return {framing_.data() + piece.stored_at, piece.size};
+  [[nodiscard]] const std::vector<Literal>& literals() const { return literals_; }
+  [[nodiscard]] std::span<const std::byte> bytes_of(const Literal& literal) const {
+    return {framing_.data() + literal.stored_at, literal.size};
   }
 
  private:
-  void add_piece(std::span<const std::byte> bytes, bool unsealed);
+  void add_literal(std::span<const std::byte> bytes, bool unsealed);
   [[nodiscard]] std::size_t checksum_count(const Tensor& tensor) const;
 
   Checksum checksum_;
   std::uint64_t start_;
   std::uint64_t end_;
   std::vector<Placed> tensors_;
-  std::vector<Piece> pieces_;
+  std::vector<Literal> literals_;
   std::vector<std::byte> framing_;
   std::vector<std::uint32_t> checksums_;
 };

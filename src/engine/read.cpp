@@ -4,11 +4,14 @@
 #include <cassert>
 #include <forward_list>
 #include <mutex>
+#include <utility>
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
 #include "core/tensor.hpp"
+#include "engine/derived.hpp"
+#include "engine/prefetch.hpp"
 #include "engine/segment.hpp"
 
 // Cuts ranges into segments, and groups those that lie together into tasks.
@@ -26,10 +29,10 @@ struct Grouping {
   std::uint64_t gap;  // the most unwanted bytes that are read to join two segments
 };
 
-Grouping grouping(Access access) {
-  const std::uint64_t task = sizes().task;
-  return access == Access::kLarge ? Grouping{4 * task, task / 4} : Grouping{task, task / 16};
-}
+// For the requests in flight to a store.
+constexpr std::uint64_t kFarBudget = 256 << 20;
+// How many bytes of its remote bases a task may hold for each of its own.
+constexpr std::uint64_t kBaseBytesEach = 2;
 
 // Below this, a system call costs more than one more copy.
 constexpr std::uint64_t kSmallSegment = 32 << 10;
@@ -58,6 +61,17 @@ std::pair<std::span<const Segment>, std::uint64_t> group(std::span<const Segment
   return {segments.first(count), end};
 }
 
+// Whether one read can put all their bytes where they belong.
+bool lie_as_stored(std::span<const Segment> segments) {
+  std::uint64_t size = 0;
+  return std::ranges::all_of(segments, [&](const Segment& one) {
+    const std::uint64_t before = std::exchange(size, size + one.size);
+    return one.is_direct() && one.onto == nullptr &&
+           (one.chunk == nullptr || one.chunk->codec == codec::Id::kRaw) &&
+           one.stored_offset == segments[0].stored_offset + before && one.to == segments[0].to + before;
+  });
+}
+
 class Reading {
  public:
   Reading(bool verify, Control& control) : verify_(verify), control_(control) {}
@@ -80,9 +94,10 @@ class Reading {
     if (!tensor.blob) return add_from_memory(range);
 
     Blob& blob = *tensor.blob;
-    if (blob.inner && blob.reader->memory() == nullptr && range.size == blob.size && range.to != nullptr &&
+    if (blob.derivation && blob.derivation->is_whole && range.size == blob.size && range.to != nullptr &&
         range.onto == nullptr && tensor.strides.empty()) {
       control_.expect(range.size);
+      is_far_ = is_far_ || blob.reader->is_far();
       return wholes_.push_back(range);
     }
     const std::uint64_t begin = tensor.offset + range.position;
@@ -119,6 +134,7 @@ class Reading {
   void run(bool keep_cached) {
     const auto order = [](const Segment& s) { return std::pair(reader_of(s), s.stored_offset); };
     if (!std::ranges::is_sorted(segments_, {}, order)) std::ranges::stable_sort(segments_, {}, order);
+    plan_requests();
     for (std::span<const Segment> rest = segments_; !rest.empty();) {
       rest = rest.subspan(add_tasks(rest, keep_cached));
     }
@@ -211,11 +227,54 @@ class Reading {
   // A part cannot be trusted until the whole has been read once.
   void check_once(Blob& blob) {
     if (blob.crc32_holds) return;
-    const std::lock_guard lock(blob.crc32_mutex);
+    const std::unique_lock lock = blob.crc32_mutex.lock_unless_cancelled();
     if (blob.crc32_holds) return;
-    Reading whole(true, control_);
+    // The threads of a save all wait here for the one that checks.
+    Control several(kMostRequests / 4);
+    Reading whole(true, blob.reader->is_far() && control_.threads(2, 2, true) == 1 ? several : control_);
     whole.add_checked_only(blob, 0, blob.size, whole.start_sum(blob));
     whole.run(true);
+  }
+
+  // If any bytes are far, the size and the number of requests follow from their total and the budget.
+  void plan_requests() {
+    std::uint64_t total = 0;
+    const Blob* last = nullptr;
+    for (const Segment& segment : segments_) {
+      total += segment.length;
+      if (segment.blob == nullptr || std::exchange(last, segment.blob) == segment.blob) continue;
+      is_far_ = is_far_ || last->reader->is_far();
+      for (const Blob* link = last->below(); link != nullptr; link = link->below()) {
+        has_remote_bases_ = has_remote_bases_ || link->reader->is_remote();
+        is_far_ = is_far_ || link->reader->is_far();
+      }
+    }
+    if (!is_far_) return;
+    const std::uint64_t task = sizes().task;
+    const std::uint64_t budget = control_.memory_budget() != 0 ? control_.memory_budget() : kFarBudget;
+    const std::uint64_t copies = has_remote_bases_ ? 1 + kBaseBytesEach : 1;
+    const std::uint64_t share = std::min(divide_up(total, control_.threads(SIZE_MAX, kMostRequests, true)),
+                                         budget / copies / kMostRequests);
+    // Work within another's task has no threads to spread over.
+    request_bytes_ = control_.threads(2, 2, true) == 1
+                         ? 2 * task
+                         : std::clamp(round_up(share, kChunkBytes), task / 2, 2 * task);
+    most_threads_ =
+        static_cast<int>(std::clamp<std::uint64_t>(budget / copies / request_bytes_, 1, kMostRequests));
+    waits_ = true;
+  }
+
+  Grouping grouping(Access access, const io::Reader* reader) {
+    const std::uint64_t task = sizes().task;
+    if (is_far_ && (access == Access::kLarge || has_remote_bases_)) return {request_bytes_, task / 4};
+    const bool is_slow = access == Access::kLarge && reader->is_remote();
+    const Grouping limits =
+        access == Access::kLarge ? Grouping{(is_slow ? 4 : 2) * task, task / 4} : Grouping{task, task / 16};
+    if (!is_far_ && (is_slow || access == Access::kUncached)) {
+      most_threads_ = std::min<int>(most_threads_, kFetchBudget / limits.bytes);
+      waits_ = true;
+    }
+    return limits;
   }
 
   // For the leading segments that have one reader. Returns their number.
@@ -233,11 +292,7 @@ class Reading {
     Access access = Access::kPieces;
     if (reader != nullptr)
       access = reader->access(first, keep_cached ? 0 : std::min(stored, reader->size() - first));
-    const Grouping limits = grouping(access);
-    if (access == Access::kLarge || access == Access::kUncached) {
-      most_threads_ = std::min<int>(most_threads_, kFetchBudget / limits.bytes);
-      waits_ = true;
-    }
+    const Grouping limits = grouping(access, reader);
     while (!segments.empty()) {
       const auto [joined, end] = group(segments, limits, [](const Segment&) { return true; });
       tasks_.push_back({joined, end, access});
@@ -265,12 +320,18 @@ class Reading {
 
     const std::uint64_t begin = task.segments[0].stored_offset;
     if (reader == nullptr) return run_all(task.segments, nullptr);
+    std::optional<io::Prefetched> bases;
+    if (has_remote_bases_) prefetch_bases(task.segments, kBaseBytesEach * request_bytes_, bases.emplace());
     if (const std::byte* memory = reader->memory()) return run_all(task.segments, memory + begin);
     if (!mapped_.empty() && fits(begin - mapped_offset_, task.stored_end - begin, mapped_.size())) {
       const auto bytes = mapped_.subspan(begin - mapped_offset_, task.stored_end - begin);
       if (io::populate(bytes)) return run_all(task.segments, bytes.data());
     }
-    if (task.access == Access::kLarge) return run_all(task.segments, fetch(begin, task.stored_end));
+    if (task.access == Access::kLarge) {
+      if (!lie_as_stored(task.segments)) return run_all(task.segments, fetch(begin, task.stored_end));
+      reader->read(begin, {task.segments[0].to, task.stored_end - begin}, verify_);
+      return run_all(task.segments, task.segments[0].to);
+    }
     if (task.access == Access::kUncached) {
       const std::byte* bytes = reader->read_uncached(begin, task.stored_end - begin, scratch.fetched);
       if (bytes != nullptr) return run_all(task.segments, bytes);
@@ -297,6 +358,9 @@ class Reading {
   std::vector<Range> wholes_;
   int most_threads_ = kMostThreads;
   bool waits_ = false;
+  bool is_far_ = false;
+  bool has_remote_bases_ = false;
+  std::uint64_t request_bytes_ = 4 * sizes().task;
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ inline bool is_plain_memory(const Tensor& tensor) {
 /// Whether any range of the tensor can be read cheaply.
 bool is_streamable(const Tensor& tensor);
 /// The tensor, or an equal one of which that is true. Throws if it is on a device and out of reach.
-Tensor streamable(const Tensor& tensor, bool verify = true);
+Tensor streamable(const Tensor& tensor);
 /// Reads a lazy tensor in the order of its bytes, and returns the same view of that new memory.
 Tensor read_in_stored_order(const Tensor& tensor, bool verify, Control& control);
 

@@ -39,7 +39,7 @@ void run_segment(const Segment& segment, const std::byte* stored, bool verify, S
   if (segment.blob == nullptr) return run_from_memory(segment, scratch);
   const Blob& blob = *segment.blob;
 
-  const bool direct = segment.to != nullptr && segment.runs == nullptr && segment.size == segment.length;
+  const bool direct = segment.is_direct();
   const auto place = [&] {
     return direct ? std::span(segment.to, segment.length) : scratch.decoded.get(segment.length);
   };
@@ -49,7 +49,7 @@ void run_segment(const Segment& segment, const std::byte* stored, bool verify, S
       const std::span<std::byte> out = place();
       if (stored == nullptr) {
         blob.reader->read(segment.stored_offset, out, verify);
-      } else {
+      } else if (stored != out.data()) {
         std::memmove(out.data(), stored, out.size());
       }
       decoded = out.data();

@@ -31,6 +31,8 @@ struct Segment {
 
   std::uint32_t* crc32 = nullptr;  ///< The sum of shares that makes the blob's CRC-32.
 
+  /// Whether all its decoded bytes are wanted, in their order.
+  [[nodiscard]] bool is_direct() const { return to != nullptr && runs == nullptr && size == length; }
   [[nodiscard]] std::uint64_t stored_end() const { return stored_offset + stored_size; }
 };
 

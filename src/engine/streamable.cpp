@@ -4,6 +4,7 @@
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
 #include "device/driver.hpp"
+#include "engine/derived.hpp"
 #include "engine/read.hpp"
 #include "io/memory.hpp"
 
@@ -74,17 +75,16 @@ Tensor read_in_stored_order(const Tensor& tensor, bool verify, Control& control)
                        {straight.strides, view.big_endian});
 }
 
-Tensor streamable(const Tensor& tensor, bool verify) {
+Tensor streamable(const Tensor& tensor) {
   if (device::is_on_device(tensor)) device::expect_usable(tensor);
   if (is_streamable(tensor)) return tensor;
-  const Blob& blob = *Tensor::Impl::of(tensor).blob;
-  io::ReaderPtr dense =
-      io::deferred_reader(blob.reader, tensor.byte_size(), [tensor, verify](std::span<std::byte> out) {
-        Control serial;
-        copy_out(read_in_stored_order(tensor, verify, serial), 0, out);
-      });
-  return lazy_tensor(make_blob(std::move(dense), blob.name, 0, tensor.byte_size()), tensor.dtype(),
-                     tensor.shape());
+  const auto reorder = [tensor](std::uint64_t /*offset*/, std::span<std::byte> out, bool verify) {
+    Control serial;
+    copy_out(read_in_stored_order(tensor, verify, serial), 0, out);
+  };
+  auto blob = derived_blob({.inputs = {tensor}, .make = reorder, .is_whole = true},
+                           Tensor::Impl::of(tensor).blob->name, tensor.byte_size());
+  return lazy_tensor(std::move(blob), tensor.dtype(), tensor.shape());
 }
 
 }  // namespace keg::engine

@@ -7,6 +7,7 @@
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
+#include "engine/derived.hpp"
 #include "engine/read.hpp"
 #include "engine/turns.hpp"
 #include "io/memory.hpp"
@@ -16,10 +17,10 @@ namespace keg::engine {
 namespace {
 
 using Placed = Layout::Placed;
-using Piece = Layout::Piece;
+using Literal = Layout::Literal;
 
 std::uint64_t end_of(const Placed& placed) { return placed.offset + placed.tensor.byte_size(); }
-std::uint64_t end_of(const Piece& piece) { return piece.offset + piece.size; }
+std::uint64_t end_of(const Literal& literal) { return literal.offset + literal.size; }
 
 template <class T>
 std::span<const T> within(const std::vector<T>& items, std::uint64_t begin, std::uint64_t end) {
@@ -35,7 +36,8 @@ class Writing {
         control_(control),
         data_end_(layout.tensors().empty() ? layout.start() : end_of(layout.tensors().back())),
         all_plain_(std::ranges::all_of(layout.tensors(), is_plain_memory, &Placed::tensor)),
-        most_threads_(most_writers(options, all_plain_ ? 1 : 2)) {}
+        is_far_(!all_plain_ && std::ranges::any_of(layout.tensors(), is_far, &Placed::tensor)),
+        most_threads_(most_writers(options, all_plain_ ? 1 : 2, is_far_)) {}
 
   void to_memory(std::byte* memory) {
     for_windows(layout_.start(), layout_.end(),
@@ -43,9 +45,10 @@ class Writing {
                   gather(begin, end, memory + (begin - layout_.start()));
                 });
     seal();
-    for (const Piece& piece : layout_.pieces()) {
-      if (piece.unsealed)
-        std::memcpy(memory + (piece.offset - layout_.start()), layout_.bytes_of(piece).data(), piece.size);
+    for (const Literal& literal : layout_.literals()) {
+      if (literal.unsealed)
+        std::memcpy(memory + (literal.offset - layout_.start()), layout_.bytes_of(literal).data(),
+                    literal.size);
     }
   }
 
@@ -59,8 +62,8 @@ class Writing {
     }
     // Checksums in front of their data are written again afterwards where that is possible and cheap. If
     // not, they take a pass of their own.
-    const auto early = [&](const Piece& piece) { return piece.unsealed && piece.offset < data_end_; };
-    const std::uint64_t patches = std::ranges::count_if(layout_.pieces(), early);
+    const auto early = [&](const Literal& literal) { return literal.unsealed && literal.offset < data_end_; };
+    const std::uint64_t patches = std::ranges::count_if(layout_.literals(), early);
     const bool cheap = !all_plain_ || patches <= (data_end_ - layout_.start()) / sizes().window;
     if (patches > 0 && !(target.is_seekable() && cheap)) {
       only_sum();
@@ -68,8 +71,8 @@ class Writing {
     }
     write_windows(target, layout_.start(), data_end_);
     seal();
-    for (const Piece& piece : layout_.pieces()) {
-      if (early(piece)) target.write(piece.offset, layout_.bytes_of(piece));
+    for (const Literal& literal : layout_.literals()) {
+      if (early(literal)) target.write(literal.offset, layout_.bytes_of(literal));
     }
     write_windows(target, data_end_, layout_.end());
   }
@@ -103,7 +106,7 @@ class Writing {
     }
     const std::uint64_t first = begin / sizes().window;
     const std::size_t count = divide_up(end, sizes().window) - first;
-    control_.run(count, control_.threads(count, most_threads_), [&](std::size_t task, int worker) {
+    control_.run(count, control_.threads(count, most_threads_, is_far_), [&](std::size_t task, int worker) {
       const std::uint64_t start = (first + task) * sizes().window;
       work(task, std::max(start, begin), std::min(start + sizes().window, end), worker);
     });
@@ -136,10 +139,10 @@ class Writing {
       covered = end_of(placed);
     }
     if (end > covered) std::memset(out + (covered - begin), 0, end - covered);
-    for (const Piece& piece : within(layout_.pieces(), begin, end)) {
-      const std::uint64_t first = std::max(piece.offset, begin);
-      std::memcpy(out + (first - begin), layout_.bytes_of(piece).data() + (first - piece.offset),
-                  std::min(end_of(piece), end) - first);
+    for (const Literal& literal : within(layout_.literals(), begin, end)) {
+      const std::uint64_t first = std::max(literal.offset, begin);
+      std::memcpy(out + (first - begin), layout_.bytes_of(literal).data() + (first - literal.offset),
+                  std::min(end_of(literal), end) - first);
     }
     gather_tensors(begin, end, out);
   }
@@ -197,16 +200,18 @@ class Writing {
   Control& control_;
   std::uint64_t data_end_;
   bool all_plain_;
+  bool is_far_;
   int most_threads_;
   bool sealed_ = false;
 };
 
 }  // namespace
 
-int most_writers(const WriteOptions& options, int windows_each) {
-  constexpr std::uint64_t kMostThatHelp = 8;
-  const std::uint64_t windows = std::max<std::uint64_t>(options.memory_budget / sizes().window, 4) - 2;
-  return static_cast<int>(std::min(windows / windows_each, kMostThatHelp));
+int most_writers(const WriteOptions& options, int windows_each, bool is_far) {
+  const std::uint64_t most_that_help = is_far ? kMostRequests : 8;
+  const std::uint64_t budget = options.memory_budget != 0 ? options.memory_budget : (is_far ? 160 : 48) << 20;
+  const std::uint64_t windows = std::max<std::uint64_t>(budget / sizes().window, 4) - 2;
+  return static_cast<int>(std::min(windows / windows_each, most_that_help));
 }
 
 void write(Layout& layout, io::Target& target, const WriteOptions& options) {

@@ -8,7 +8,8 @@
 namespace keg::engine {
 
 /// How many threads may each hold `windows_each` windows, leaving two windows of the budget for all else.
-int most_writers(const WriteOptions& options, int windows_each);
+/// More help if they read what `is_far`.
+int most_writers(const WriteOptions& options, int windows_each, bool is_far);
 
 /// Writes a layout that is the whole output, in parallel and within the memory budget.
 void write(Layout& layout, io::Target& target, const WriteOptions& options);

@@ -13,7 +13,6 @@
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
 #include "io/descriptor.hpp"
-#include "io/folder.hpp"
 #include "io/fork.hpp"
 #include "io/memory.hpp"
 #include "io/permissions.hpp"
@@ -160,17 +159,17 @@ class FileReader final : public Reader {
   mutable std::uint64_t direct_bytes_ = 0;
 };
 
-Opened open_at_once(const std::string& path) {
+AtPath open_at_once(int folder, const std::string& name, const std::string& path) {
   check_path(path);
   // Opening a pipe would otherwise wait for its writer. A regular file refuses only while another has a
   // lease.
-  Fd file = Fd::open(AT_FDCWD, path.c_str(), O_RDONLY | O_NOCTTY | O_NONBLOCK);
-  if (!file && errno == EWOULDBLOCK) file = Fd::open(AT_FDCWD, path.c_str(), O_RDONLY | O_NOCTTY);
+  Fd file = Fd::open(folder, name.c_str(), O_RDONLY | O_NOCTTY | O_NONBLOCK);
+  if (!file && errno == EWOULDBLOCK) file = Fd::open(folder, name.c_str(), O_RDONLY | O_NOCTTY);
   struct stat status{};
   if (!file || uninterrupted([&] { return system().fstatat(file.get(), "", &status, AT_EMPTY_PATH); }) != 0) {
     fail_os(errno, path, "open it");
   }
-  if (S_ISDIR(status.st_mode)) return {.folder = names_in(std::move(file), path)};
+  if (S_ISDIR(status.st_mode)) return {};
   if (S_ISFIFO(status.st_mode)) return {.pipe = std::move(file)};
   if (!S_ISREG(status.st_mode)) {
     fail(Code::kUnknownFormat, "{}: it is a device, not a file or a pipe", printable(path));
@@ -184,15 +183,17 @@ ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint6
   return std::make_shared<FileReader>(std::move(name), std::move(file), start, size);
 }
 
-Opened open_path(const std::string& path) {
-  Opened opened = open_at_once(path);
+AtPath open_path(const std::string& path) {
+  AtPath opened = open_at_once(AT_FDCWD, path, path);
   // Until its writer comes, a read would take the pipe for empty.
   if (opened.pipe) wait_until_ready(opened.pipe.get(), POLLIN);
   return opened;
 }
 
-ReaderPtr open_file(const std::string& path) {
-  ReaderPtr file = open_at_once(path).file;
+ReaderPtr open_file(const std::string& path) { return open_file(Fd(), path, path); }
+
+ReaderPtr open_file(const Fd& folder, const std::string& name, const std::string& path) {
+  ReaderPtr file = open_at_once(folder ? folder.get() : AT_FDCWD, name, path).file;
   if (!file) fail(Code::kUnknownFormat, "{}: it is not a regular file", printable(path));
   return file;
 }

@@ -12,16 +12,17 @@ namespace keg::io {
 /// Reads `size` bytes of an open file, from `start` on.
 ReaderPtr file_reader(std::string name, Fd file, std::uint64_t start, std::uint64_t size);
 
-/// What a path leads to. Exactly one member is set.
-struct Opened {
+/// What a path leads to. For a folder, neither is set.
+struct AtPath {
   ReaderPtr file{};
   Fd pipe{};
-  std::optional<std::vector<std::string>> folder{};  ///< The names in it, sorted.
 };
-Opened open_path(const std::string& path);
+AtPath open_path(const std::string& path);
 
 /// Throws unless the path leads to a regular file.
 ReaderPtr open_file(const std::string& path);
+/// The same for a name in an open folder. `path` is for messages.
+ReaderPtr open_file(const Fd& folder, const std::string& name, const std::string& path);
 
 /// Empty if there is no file at the path. Each throws if it cannot tell.
 std::optional<struct stat> look_up(const std::string& path);

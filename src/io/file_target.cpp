@@ -51,7 +51,8 @@ Resolved follow_links(std::string path) {
   char link[PATH_MAX];
   constexpr int kMostLinks = 40;
   for (int i = 0; i < kMostLinks; ++i) {
-    const ssize_t size = ::readlink(path.c_str(), link, sizeof link);
+    const ssize_t size = uninterrupted([&] { return system().readlink(path.c_str(), link, sizeof link); });
+    if (size < 0 && errno != EINVAL && errno != ENOENT) fail_os(errno, path, "look it up");
     if (size <= 0) break;
     if (const std::optional<int> fd = placed_descriptor(path)) return {std::move(path), fd};
     const std::string to(link, size);
@@ -339,10 +340,10 @@ class SpecialFile final : public Target {
 
 }  // namespace
 
-bool is_replaced_by_save(const std::string& path) {
+std::optional<struct stat> replaced_by_save(const std::string& path) {
   check_path(path);
   const std::optional<struct stat> old = look_up(path);
-  return old && S_ISREG(old->st_mode) && !follow_links(path).descriptor;
+  return old && S_ISREG(old->st_mode) && !follow_links(path).descriptor ? old : std::nullopt;
 }
 
 std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable,

@@ -4,8 +4,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <cstddef>
 
+#include "core/bytes.hpp"
 #include "io/file.hpp"
 
 namespace keg::io {
@@ -16,7 +17,8 @@ void make_folders(const std::string& path, bool durable) {
     end = path.find('/', end + 1);
     const std::string folder = path.substr(0, end);
     if (is_folder(folder)) continue;
-    if (::mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) fail_os(errno, folder, "make the folder");
+    if (uninterrupted([&] { return system().mkdir(folder.c_str()); }) != 0 && errno != EEXIST)
+      fail_os(errno, folder, "make the folder");
     if (!durable) continue;
     if (!try_sync_folder(AT_FDCWD, beside(folder, ".").c_str()))
       fail_os(errno, folder, "sync the folder above it");
@@ -40,26 +42,19 @@ bool is_folder(const std::string& path) {
   return false;
 }
 
-std::vector<std::string> names_in(Fd folder, const std::string& path) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(folder.get()), ::closedir);
-  if (!listing) fail_os(errno, path, "list the folder");
-  folder.release();
-  std::vector<std::string> names;
-  for (errno = 0; const dirent* entry = ::readdir(listing.get()); errno = 0) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
+std::vector<FolderEntry> entries_in(const Fd& folder, const std::string& path) {
+  std::vector<FolderEntry> entries;
+  alignas(dirent64) char buffer[16 << 10];
+  while (const ssize_t size =
+             uninterrupted([&] { return system().getdents(folder.get(), buffer, sizeof buffer); })) {
+    if (size < 0) fail_os(errno, path, "list the folder");
+    for (const char* at = buffer; at < buffer + size;
+         at += load_number<std::uint16_t>(at + offsetof(dirent64, d_reclen))) {
+      const std::string_view name = at + offsetof(dirent64, d_name);
+      if (name != "." && name != "..") entries.push_back({std::string(name), at[offsetof(dirent64, d_type)]});
+    }
   }
-  if (errno != 0) fail_os(errno, path, "list the folder");
-  std::sort(names.begin(), names.end());
-  return names;
-}
-
-void try_remove(const std::string& path) {
-  uninterrupted([&] { return system().unlinkat(AT_FDCWD, path.c_str()); });
-}
-
-std::string inside(const std::string& folder, const std::string& name) {
-  return folder + (folder.ends_with('/') ? "" : "/") + name;
+  return entries;
 }
 
 }  // namespace keg::io

@@ -16,13 +16,11 @@ void make_folders(const std::string& path, bool durable);
 /// Throws if it cannot tell.
 bool is_folder(const std::string& path);
 
-/// The names in an open folder, sorted. `path` is for messages.
-std::vector<std::string> names_in(Fd folder, const std::string& path);
-
-/// For clearing up: a failure is not reported.
-void try_remove(const std::string& path);
-
-/// The path of `name` in a folder.
-std::string inside(const std::string& folder, const std::string& name);
+struct FolderEntry {
+  std::string name;
+  char type;  ///< DT_DIR, DT_LNK and so on.
+};
+/// `path` is for messages.
+std::vector<FolderEntry> entries_in(const Fd& folder, const std::string& path);
 
 }  // namespace keg::io

@@ -8,6 +8,8 @@
 #include <atomic>
 #include <utility>
 
+#include "core/cancel.hpp"
+
 namespace keg::io {
 namespace {
 
@@ -41,6 +43,11 @@ bool Mutex::try_lock_for(std::chrono::milliseconds most) {
     if (has_waited) return false;
     wait_while(word_, ours + 1, most);
   }
+}
+
+std::unique_lock<Mutex> Mutex::lock_unless_cancelled() {
+  while (!try_lock_for(std::chrono::milliseconds(kWaitMilliseconds))) check_cancelled();
+  return {*this, std::adopt_lock};
 }
 
 void Mutex::unlock() {

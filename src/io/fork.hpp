@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <mutex>
 
 // A forked child has a copy of every object, but only the thread that forked.
 namespace keg::io {
@@ -24,6 +25,8 @@ class Mutex {
   void lock();
   /// It may give up sooner.
   [[nodiscard]] bool try_lock_for(std::chrono::milliseconds most);
+  /// For a lock that may be held through a slow read: see core/cancel.hpp.
+  [[nodiscard]] std::unique_lock<Mutex> lock_unless_cancelled();
   void unlock();
 
   /// For the holder: whether it was taken over since this was last asked. What it guards may then be half

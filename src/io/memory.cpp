@@ -13,6 +13,7 @@
 #include "core/sizes.hpp"
 #include "core/text.hpp"
 #include "io/fork.hpp"
+#include "tensorkeg/io.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -161,13 +162,6 @@ Plan plan_blocks(std::span<const std::uint64_t> wanted) {
 
 }  // namespace
 
-void prefer_huge_pages(std::span<std::byte> memory) {
-  if (memory.size() < sizes().huge_page) return;
-  std::byte* start = align(memory.data(), sizes().huge_page);
-  const std::size_t size = (memory.data() + memory.size() - start) / sizes().huge_page * sizes().huge_page;
-  if (size > 0) ::madvise(start, size, MADV_HUGEPAGE);
-}
-
 bool populate(std::span<const std::byte> mapped) {
   const std::size_t skipped = reinterpret_cast<std::uintptr_t>(mapped.data()) % getpagesize();
   return ::madvise(const_cast<std::byte*>(mapped.data()) - skipped, skipped + mapped.size(),
@@ -217,3 +211,10 @@ std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> 
 }
 
 }  // namespace keg::io
+
+void keg::prefer_huge_pages(std::span<std::byte> memory) {
+  if (memory.size() < sizes().huge_page) return;
+  std::byte* start = io::align(memory.data(), sizes().huge_page);
+  const std::size_t size = (memory.data() + memory.size() - start) / sizes().huge_page * sizes().huge_page;
+  if (size > 0) ::madvise(start, size, MADV_HUGEPAGE);
+}

@@ -31,7 +31,4 @@ std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> 
 /// Faults in part of a file's mapping. False if that fails, where touching it might raise SIGBUS.
 bool populate(std::span<const std::byte> mapped);
 
-/// Asks for huge pages under memory that has not been touched yet.
-void prefer_huge_pages(std::span<std::byte> memory);
-
 }  // namespace keg::io

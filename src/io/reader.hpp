@@ -71,14 +71,17 @@ class Reader {
   [[nodiscard]] virtual const std::byte* memory() const { return nullptr; }
   /// A private mapping of a range, with `data` at its start. Null if there can be none.
   [[nodiscard]] virtual Mapping map(std::uint64_t /*offset*/, std::uint64_t /*size*/) const { return {}; }
-  /// Set if `name()` is the path of a file.
+  /// Set for a local file that was opened by its path.
   [[nodiscard]] virtual std::optional<FileId> file_id() const { return {}; }
-  /// For such a file, a digest of its inode, size and modification time when it was opened. Otherwise 0.
+  /// For such a file, a digest of its inode, size and modification time when it was opened. For an object in
+  /// a store, of its size and version. Otherwise 0.
   [[nodiscard]] virtual std::uint64_t stamp() const { return 0; }
   /// Throws if such a file has been written to since then.
   virtual void expect_unchanged() const {}
   /// Whether its bytes come from a Source, so that a second read is slow and may fail or differ.
   [[nodiscard]] virtual bool is_remote() const { return false; }
+  /// Whether it is remote, and has to have many reads in flight to be fast.
+  [[nodiscard]] virtual bool is_far() const { return false; }
   /// Who may use the file that its bytes come from, if there is one.
   [[nodiscard]] virtual std::optional<Audience> audience() const { return {}; }
   [[nodiscard]] virtual Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {
@@ -111,8 +114,24 @@ using ReaderPtr = std::shared_ptr<const Reader>;
 ReaderPtr memory_reader(std::string name, Mapping bytes, std::uint64_t size);
 ReaderPtr source_reader(std::string name, std::shared_ptr<Source> source);
 
-/// Bytes that can only be made all at once, as by inflating those of `from`. They are made when first read,
-/// and dropped once as many as they number have been read.
-ReaderPtr deferred_reader(ReaderPtr from, std::uint64_t size, std::function<void(std::span<std::byte>)> make);
+/// Throws because a file or object is no longer the one that was opened.
+[[noreturn]] void fail_replaced(std::string_view name);
+
+/// Bytes that were fetched in a few large requests. While it lives, they answer this thread's small reads.
+class Prefetched {
+ public:
+  Prefetched();
+  Prefetched(const Prefetched&) = delete;
+  Prefetched& operator=(const Prefetched&) = delete;
+  ~Prefetched();
+
+  void fetch(const Reader& reader, std::uint64_t offset, std::uint64_t size);
+
+ private:
+  friend Reader;
+  struct Extent;
+  std::vector<Extent> extents_;
+  const Prefetched* outer_;
+};
 
 }  // namespace keg::io

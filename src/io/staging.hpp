@@ -25,6 +25,7 @@ class StagingReader final : public Reader {
       : Reader(remote->name(), remote->size()), remote_(std::move(remote)), stage_(std::move(stage)) {}
 
   bool is_remote() const override { return !stage_->is_again; }
+  bool is_far() const override { return is_remote() && remote_->is_far(); }
   Access access(std::uint64_t offset, std::uint64_t size) const override {
     return stage_->is_again ? Access::kExact : remote_->access(offset, size);
   }

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -22,6 +23,13 @@ System* replacement_system = nullptr;
 
 int System::openat(int folder, const char* path, int flags, mode_t mode) {
   return ::openat(folder, path, flags, mode);
+}
+int System::mkdir(const char* path) { return ::mkdir(path, 0777); }
+ssize_t System::readlink(const char* path, char* target, std::size_t size) {
+  return ::readlink(path, target, size);
+}
+ssize_t System::getdents(int fd, void* entries, std::size_t size) {
+  return ::syscall(SYS_getdents64, fd, entries, size);
 }
 int System::close(int fd) { return ::close(fd); }
 int System::fstatat(int folder, const char* path, struct stat* status, int flags) {

@@ -42,6 +42,9 @@ class System {
   virtual int linkat(const char* from, int folder, const char* to);
   virtual int renameat(int folder, const char* from, const char* to);
   virtual int unlinkat(int folder, const char* path);
+  virtual int mkdir(const char* path);
+  virtual ssize_t readlink(const char* path, char* target, std::size_t size);
+  virtual ssize_t getdents(int fd, void* entries, std::size_t size);
 };
 
 System& system();

@@ -70,7 +70,7 @@ class BufferTarget final : public Target {
   std::vector<std::byte> bytes_;
 };
 
-class SinkTarget final : public Target {
+class SinkTarget : public Target {
  public:
   explicit SinkTarget(Sink& sink) : sink_(sink) {}
   std::span<std::byte> reserve(std::uint64_t size) override {
@@ -84,6 +84,15 @@ class SinkTarget final : public Target {
 
  private:
   Sink& sink_;
+};
+
+class UploadTarget final : public SinkTarget {
+ public:
+  explicit UploadTarget(std::unique_ptr<Upload> upload) : SinkTarget(*upload), upload_(std::move(upload)) {}
+  void commit() override { upload_->commit(); }
+
+ private:
+  std::unique_ptr<Upload> upload_;
 };
 
 }  // namespace
@@ -101,5 +110,9 @@ std::unique_ptr<Target> buffer_target(std::vector<std::byte>& buffer) {
 }
 
 std::unique_ptr<Target> sink_target(Sink& sink) { return std::make_unique<SinkTarget>(sink); }
+
+std::unique_ptr<Target> upload_target(std::unique_ptr<Upload> upload) {
+  return std::make_unique<UploadTarget>(std::move(upload));
+}
 
 }  // namespace keg::io

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "io/reader.hpp"
+#include "io/system.hpp"
 #include "tensorkeg/io.hpp"
 
 namespace keg::io {
@@ -32,11 +33,12 @@ class Target {
 /// nobody who cannot use all of `origins`.
 std::unique_ptr<Target> file_target(const std::string& path, bool atomic, bool durable,
                                     std::vector<Audience> origins = {});
-/// Whether that would take the place of a file, and not write to a pipe, a device or a shell's redirection.
-bool is_replaced_by_save(const std::string& path);
+/// The file that this would take the place of. Empty for a pipe, a device or a shell's redirection.
+std::optional<struct stat> replaced_by_save(const std::string& path);
 std::unique_ptr<Target> descriptor_target(int fd, std::string name);
 std::unique_ptr<Target> stream_target(std::ostream& stream, std::string name);
 std::unique_ptr<Target> buffer_target(std::vector<std::byte>& buffer);
 std::unique_ptr<Target> sink_target(Sink& sink);
+std::unique_ptr<Target> upload_target(std::unique_ptr<Upload> upload);
 
 }  // namespace keg::io

@@ -47,14 +47,13 @@ void clear_abandoned(int folder) {
   std::atomic<std::int64_t>& skips = to_skip[status.st_ino % to_skip.size()];
   if (skips-- > 0) return;
 
-  std::vector<std::string> names;
+  std::vector<FolderEntry> entries;
   try {
-    if (Fd readable = Fd::open(folder, ".", O_RDONLY | O_DIRECTORY))
-      names = names_in(std::move(readable), {});
+    if (const Fd readable = Fd::open(folder, ".", O_RDONLY | O_DIRECTORY)) entries = entries_in(readable, {});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the save does not depend on it
   }
-  skips = std::ssize(names) / kNamesForEachSave;
-  for (const std::string& name : names) {
+  skips = std::ssize(entries) / kNamesForEachSave;
+  for (const auto& [name, type] : entries) {
     if (!is_temporary_name(name)) continue;
     // NFS gives an exclusive lock only to a writer.
     const Fd file = Fd::open(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);

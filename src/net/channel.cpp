@@ -12,7 +12,7 @@
 #include "net/decode.hpp"
 #include "net/inbound.hpp"
 #include "net/outbound.hpp"
-#include "net/segments.hpp"
+#include "net/slots.hpp"
 #include "tensorkeg/torsh.hpp"
 
 namespace keg {
@@ -151,8 +151,8 @@ struct Channel::Impl {
   ChannelOptions options;
   Direction sending{"send"};
   Direction receiving{"receive"};
-  net::SegmentSender segments_out;
-  net::SegmentReceiver segments_in;
+  net::SlotSender segments_out;
+  net::SlotReceiver segments_in;
 };
 
 Channel::Channel(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -81,8 +81,8 @@ Value with_plain_tensors(Value tree, engine::Control& control) {
 // All that precedes the first tensor.
 Bytes header_of(const engine::Layout& layout) {
   Bytes header(layout.tensors().empty() ? layout.end() : layout.tensors()[0].offset);
-  for (const engine::Layout::Piece& piece : layout.pieces()) {
-    std::memcpy(&header[piece.offset], layout.bytes_of(piece).data(), piece.size);
+  for (const engine::Layout::Literal& literal : layout.literals()) {
+    std::memcpy(&header[literal.offset], layout.bytes_of(literal).data(), literal.size);
   }
   return header;
 }

@@ -164,7 +164,7 @@ bool keg_index(Data bytes) {
 std::vector<Bytes> keg_index_seeds() {
   std::vector<Bytes> seeds;
   for (const Bytes& file : written("keg")) {
-    const auto locator = formats::native::locate_index(*Input::Impl::open(file));
+    const auto locator = formats::native::locate_index(*Input::Impl::open(file).reader);
     Bytes& seed =
         seeds.emplace_back(file.begin() + 30, file.begin() + locator.index_offset + locator.index_size);
     store_number<std::uint16_t>(seed.data(), locator.index_offset - 32);
@@ -183,7 +183,7 @@ bool pickle(Data bytes) {
 std::vector<Bytes> pickle_seeds() {
   std::vector<Bytes> seeds{to_bytes("\x80\x04(cm\nThing\n)\x81}\x8c\x01zK\x01sb\x94h\x00\x8f(K\x01\x90t."s)};
   for (const Bytes& file : written("torch")) {
-    const io::ReaderPtr reader = Input::Impl::open(file);
+    const io::ReaderPtr reader = Input::Impl::open(file).reader;
     seeds.push_back(formats::zip::read_entry(*reader, formats::zip::Directory(*reader, {}).entries()[0], {}));
   }
   return seeds;

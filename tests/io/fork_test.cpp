@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "engine/derived.hpp"
 #include "io/reader.hpp"
 #include "io/shared_memory.hpp"
 #include "support/children.hpp"
@@ -51,14 +52,14 @@ TEST(Fork, AChildReadsWhatAThreadWasMaking) {
   const io::Birthplace parent;
   std::promise<void> entered;
   std::promise<void> forked;
-  const io::ReaderPtr reader =
-      io::deferred_reader(io::memory_reader("made", {}, 0), 10, [&](std::span<std::byte> out) {
-        if (parent.is_here()) {
-          entered.set_value();
-          forked.get_future().wait();
-        }
-        std::ranges::fill(out, std::byte{7});
-      });
+  const auto make = [&](std::uint64_t, std::span<std::byte> out, bool) {
+    if (parent.is_here()) {
+      entered.set_value();
+      forked.get_future().wait();
+    }
+    std::ranges::fill(out, std::byte{7});
+  };
+  const io::ReaderPtr reader = engine::derived_blob({{}, make, true}, "w", 10, "made")->reader;
   const Bytes expected(3, std::byte{7});
   auto reading = std::async([&] { return reader->read(0, 3); });
   entered.get_future().wait();

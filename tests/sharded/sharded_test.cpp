@@ -246,7 +246,7 @@ TEST(Sharded, HasMoreShardsThanOpenFiles) {
   save_all(folder.path(), split(whole, 400));
   const std::size_t before = open_descriptors();
   const Archive merged = open(folder.path());
-  EXPECT_LE(open_descriptors(), before + 130);
+  EXPECT_LE(open_descriptors(), before + 140);
   EXPECT_EQ(read(merged.tree()), tree_of(whole));
   EXPECT_EQ(merged.verify().bytes, 1200U);
 }

@@ -79,6 +79,13 @@ int Faults::renameat(int folder, const char* from, const char* to) {
 int Faults::unlinkat(int folder, const char* path) {
   return fails({.name = "unlinkat"}) ? -1 : System::unlinkat(folder, path);
 }
+int Faults::mkdir(const char* path) { return fails({"mkdir"}) ? -1 : System::mkdir(path); }
+ssize_t Faults::readlink(const char* path, char* target, std::size_t size) {
+  return fails({"readlink"}) ? -1 : System::readlink(path, target, size);
+}
+ssize_t Faults::getdents(int fd, void* entries, std::size_t size) {
+  return fails({"getdents", fd}) ? -1 : System::getdents(fd, entries, size);
+}
 
 std::size_t open_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});

@@ -50,6 +50,9 @@ class Faults : public io::System {
   int linkat(const char* from, int folder, const char* to) override;
   int renameat(int folder, const char* from, const char* to) override;
   int unlinkat(int folder, const char* path) override;
+  int mkdir(const char* path) override;
+  ssize_t readlink(const char* path, char* target, std::size_t size) override;
+  ssize_t getdents(int fd, void* entries, std::size_t size) override;
 
  private:
   bool fails(const Call& call);

@@ -88,7 +88,7 @@ std::optional<Tensor> Decoder::array(const pickle::Object& object, Item dtype, s
   const auto owner = std::make_shared<Bytes>(bytes(data));
   auto blob = engine::make_blob(io::memory_reader(file_.name(), {owner->data(), owner}, owner->size()),
                                 path(), 0, owner->size());
-  blob->inner = std::make_unique<engine::Blob::Inner>(engine::Blob::Inner{"raw", blob->size, checked_});
+  blob->stored = std::make_unique<engine::Blob::Stored>(engine::Blob::Stored{"raw", blob->size, checked_});
   return arrays_[&object] = lazy_array(std::move(blob), *type, std::move(*shape), fortran_order);
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "engine/derived.hpp"
 #include "formats/flat.hpp"
 #include "formats/numpy/decoder.hpp"
 #include "formats/numpy/header.hpp"
@@ -27,9 +28,10 @@ bool recognise_npz(const io::Reader& reader, std::string_view head) {
 Tensor unreadable(const io::ReaderPtr& reader, const zip::Entry& entry, const std::string& name,
                   const Error& error) {
   const std::uint64_t size = std::max<std::uint64_t>(entry.stored_size, 1);
-  auto failing = io::deferred_reader(reader, size, [error](std::span<std::byte>) { throw error; });
-  return engine::lazy_tensor(engine::make_blob(std::move(failing), name, 0, size), DType::kU8,
-                             {static_cast<std::int64_t>(size)});
+  const auto refuse = [error](std::uint64_t, std::span<std::byte>, bool) { throw error; };
+  auto blob =
+      engine::derived_blob({.inputs = {engine::stored_bytes(reader, 0, 0)}, .make = refuse}, name, size);
+  return engine::lazy_tensor(std::move(blob), DType::kU8, {static_cast<std::int64_t>(size)});
 }
 
 class Opener {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/tensor.hpp"
+#include "engine/derived.hpp"
 #include "engine/read.hpp"
 
 namespace keg::formats::torch {
@@ -12,16 +13,17 @@ namespace {
 Tensor changed_copy(const Tensor& tensor, std::function<void(std::span<std::byte>)> change) {
   const Tensor::Impl& impl = Tensor::Impl::of(tensor);
   const engine::Blob& source = *impl.blob;
-  auto make = [tensor, change = std::move(change)](std::span<std::byte> out) {
+  auto make = [tensor, change = std::move(change)](std::uint64_t /*offset*/, std::span<std::byte> out,
+                                                   bool verify) {
     const engine::Copy copy{tensor, Tensor::share(nullptr, out.data(), tensor.dtype(), tensor.shape())};
     engine::Control control;
-    engine::copy({&copy, 1}, true, control);
+    engine::copy({&copy, 1}, verify, control);
     change(out);
   };
-  auto blob = engine::make_blob(io::deferred_reader(source.reader, tensor.byte_size(), std::move(make)),
-                                source.name, 0, tensor.byte_size());
-  blob->inner = std::make_unique<engine::Blob::Inner>(
-      source.inner ? *source.inner : engine::Blob::Inner{"raw", source.size, source.has_checksum()});
+  auto blob = engine::derived_blob({.inputs = {tensor}, .make = std::move(make), .is_whole = true},
+                                   source.name, tensor.byte_size());
+  blob->stored = std::make_unique<engine::Blob::Stored>(
+      source.stored ? *source.stored : engine::Blob::Stored{"raw", source.size, source.has_checksum()});
   return engine::lazy_tensor(std::move(blob), tensor.dtype(), tensor.shape(),
                              {.attributes = impl.attributes});
 }

@@ -107,7 +107,7 @@ std::unique_ptr<Index> open(const io::ReaderPtr& reader, const ReadOptions& opti
   in.read<Oxicode>("the tensor's description", trailer);
   in.expect_end("the tensor");
   if (is_gzip)
-    blob->inner = std::make_unique<engine::Blob::Inner>(engine::Blob::Inner{"gzip", reader->size(), true});
+    blob->stored = std::make_unique<engine::Blob::Stored>(engine::Blob::Stored{"gzip", reader->size(), true});
   serial::TensorType type = in.checked("", [&] { return serial::checked_type(trailer, size); });
   auto index = std::make_unique<Index>(typed_tensor(std::move(blob), std::move(type)));
   index->has_checksum = is_gzip;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codec/checksum.hpp"
+#include "engine/derived.hpp"
 
 namespace keg::formats::zip {
 namespace {
@@ -111,16 +112,18 @@ std::shared_ptr<engine::Blob> make_blob(const io::ReaderPtr& reader, const Entry
     if (entry.crc) blob->crc32 = *entry.crc ^ (prefix.size != 0 ? codec::crc32_share(prefix.crc, size) : 0);
     return blob;
   }
-  auto inflated = io::deferred_reader(reader, size, [=](std::span<std::byte> out) {
+  const auto inflate = [=](std::uint64_t /*offset*/, std::span<std::byte> out, bool /*verify*/) {
     io::Cursor cursor(*reader);
     EntryStream stream(*reader, cursor, entry, tensor);
     stream.skip(prefix.size);
     stream.read(out);
     stream.finish();
-  });
-  auto blob = engine::make_blob(std::move(inflated), std::move(tensor), 0, size);
-  blob->inner = std::make_unique<engine::Blob::Inner>(
-      engine::Blob::Inner{"deflate", entry.stored_size, entry.crc.has_value()});
+  };
+  const Tensor deflated = engine::stored_bytes(reader, entry.offset, entry.stored_size);
+  auto blob = engine::derived_blob({.inputs = {deflated}, .make = inflate, .is_whole = true},
+                                   std::move(tensor), size);
+  blob->stored = std::make_unique<engine::Blob::Stored>(
+      engine::Blob::Stored{"deflate", entry.stored_size, entry.crc.has_value()});
   return blob;
 }
 

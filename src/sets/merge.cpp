@@ -1,4 +1,4 @@
-#include "archive/merge.hpp"
+#include "sets/merge.hpp"
 
 #include <algorithm>
 #include <random>
@@ -7,69 +7,57 @@
 #include "core/bytes.hpp"
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
+#include "engine/derived.hpp"
 #include "engine/read.hpp"
 #include "io/memory.hpp"
-#include "tensorkeg/archive.hpp"
 
-namespace keg::archive {
+namespace keg::sets {
 namespace {
 
 using Group = std::vector<const Piece*>;
 
-// The bytes of a whole tensor, served by its pieces. Reads are large, since each touches a chunk or more of
-// every piece that it crosses.
-class MergedReader final : public io::Reader {
- public:
-  MergedReader(std::string name, std::uint64_t size, const Group& group) : Reader(std::move(name), size) {
-    const Shape strides = dense_strides(group[0]->whole);
-    for (const Piece* piece : group) {
-      const Tensor& tensor = piece->value.as_tensor();
-      if (tensor.byte_size() == 0) continue;
-      std::int64_t first = 0;
-      for (std::size_t i = 0; i < strides.size(); ++i) first += piece->offset[i] * strides[i];
-      const DType dtype = tensor.dtype();
-      parts_.push_back({tensor, Runs(dtype, tensor.shape(), strides),
-                        first / dtype.block_elements() * dtype.block_bytes()});
-    }
-  }
-
-  Access access(std::uint64_t /*offset*/, std::uint64_t /*size*/) const override { return Access::kLarge; }
-  // The shards of one save are made alike.
-  std::optional<io::Audience> audience() const override {
-    return parts_.empty() ? std::nullopt : Tensor::Impl::of(parts_[0].tensor).blob->reader->audience();
-  }
-
- private:
-  struct Part {
-    Tensor tensor;
-    Runs runs;  // in the whole
-    std::int64_t start;
-  };
-
-  void fill(std::uint64_t offset, std::span<std::byte> out) const override { gather(offset, out, true); }
-  void fill_unchecked(std::uint64_t offset, std::span<std::byte> out) const override {
-    gather(offset, out, false);
-  }
-
-  // Any range of the whole is one range of each piece's own bytes.
-  void gather(std::uint64_t offset, std::span<std::byte> out, bool verify) const {
-    engine::Control serial;
-    io::Buffer scratch;
-    for (const Part& part : parts_) {
-      const std::int64_t skipped = static_cast<std::int64_t>(offset) - part.start;
-      const std::uint64_t first = part.runs.position_at(skipped);
-      const std::uint64_t size = part.runs.position_at(skipped + std::ssize(out)) - first;
-      if (size == 0) continue;
-      const bool direct = part.runs.is_one_run();
-      const engine::Range range{&part.tensor, first, size,
-                                direct ? out.data() + (first - skipped) : scratch.get(size).data()};
-      engine::read_ranges({&range, 1}, verify, serial, true);
-      if (!direct) part.runs.scatter(out.data() - skipped, first, {range.to, size});
-    }
-  }
-
-  std::vector<Part> parts_;
+struct PlacedPiece {
+  Tensor tensor;
+  Runs runs;  // in the whole
+  std::int64_t start;
 };
+
+// Any range of the whole is one range of each piece's own bytes.
+void gather(const std::vector<PlacedPiece>& parts, std::uint64_t offset, std::span<std::byte> out,
+            bool verify) {
+  engine::Control serial;
+  io::Buffer scratch;
+  for (const PlacedPiece& part : parts) {
+    const std::int64_t skipped = static_cast<std::int64_t>(offset) - part.start;
+    const std::uint64_t first = part.runs.position_at(skipped);
+    const std::uint64_t size = part.runs.position_at(skipped + std::ssize(out)) - first;
+    if (size == 0) continue;
+    const bool direct = part.runs.is_one_run();
+    const engine::Range range{&part.tensor, first, size,
+                              direct ? out.data() + (first - skipped) : scratch.get(size).data()};
+    engine::read_ranges({&range, 1}, verify, serial, true);
+    if (!direct) part.runs.scatter(out.data() - skipped, first, {range.to, size});
+  }
+}
+
+// The bytes of a whole tensor, from its pieces.
+engine::Derivation joining(const Group& group) {
+  engine::Derivation derivation;
+  std::vector<PlacedPiece> parts;
+  const Shape strides = dense_strides(group[0]->whole);
+  for (const Piece* piece : group) {
+    const Tensor& tensor = piece->value.as_tensor();
+    if (tensor.byte_size() == 0) continue;
+    std::int64_t first = 0;
+    for (std::size_t i = 0; i < strides.size(); ++i) first += piece->offset[i] * strides[i];
+    const DType dtype = tensor.dtype();
+    parts.push_back(
+        {tensor, Runs(dtype, tensor.shape(), strides), first / dtype.block_elements() * dtype.block_bytes()});
+    derivation.inputs.push_back(tensor);
+  }
+  derivation.make = std::bind_front(gather, std::move(parts));
+  return derivation;
+}
 
 // Boxes cover a tensor exactly once if, for any f, the products over the axes of f(end) - f(start) add up to
 // the tensor's own. Trying one random f takes linear time, and is fooled less than once in 2^55.
@@ -161,19 +149,19 @@ class Merger {
     const Piece& first = *group[0];
     if (group.size() == 1 && first.whole.empty()) return first.value;
     check_cover(group);
-    engine::Blob::Inner stored{"raw", 0, true};
+    engine::Blob::Stored stored{"raw", 0, true};
     for (const Piece* piece : group) {
       const Tensor& tensor = piece->value.as_tensor();
       if (tensor.shape() == first.whole) return tensor;
-      const Storage storage = storage_of(tensor);
-      stored.stored_bytes += storage.stored_bytes;
-      for (const std::string& codec : storage.codecs) stored.codec = codec != "raw" ? codec : stored.codec;
+      for (const engine::Chunk& chunk : Tensor::Impl::of(tensor).blob->chunks) {
+        stored.bytes += chunk.size;
+        if (chunk.codec != codec::Id::kRaw) stored.codec = codec::name(chunk.codec);
+      }
     }
     const Tensor& like = first.value.as_tensor();
     const std::uint64_t size = *dense_size(like.dtype(), first.whole);
-    auto blob =
-        engine::make_blob(std::make_shared<MergedReader>(name_, size, group), to_string(first.path), 0, size);
-    blob->inner = std::make_unique<engine::Blob::Inner>(std::move(stored));
+    auto blob = engine::derived_blob(joining(group), to_string(first.path), size, name_);
+    blob->stored = std::make_unique<engine::Blob::Stored>(std::move(stored));
     return engine::lazy_tensor(std::move(blob), like.dtype(), first.whole,
                                {.attributes = Tensor::Impl::of(like).attributes});
   }
@@ -214,4 +202,4 @@ Value merge(const std::vector<Piece>& pieces, const std::string& name) {
   return Merger(name).build(all, 0);
 }
 
-}  // namespace keg::archive
+}  // namespace keg::sets

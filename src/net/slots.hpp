@@ -16,7 +16,7 @@ inline constexpr std::size_t kSlots = 6;
 /// A smaller message goes through the socket faster.
 inline constexpr std::uint64_t kLeastShared = 32 << 10;
 
-class SegmentSender {
+class SlotSender {
  public:
   /// Waits while the receiver is two messages behind. Adds to `sent` the bytes that the socket took.
   void send(const Message& message, const io::Socket& socket, const io::Deadline& deadline,
@@ -36,7 +36,7 @@ class SegmentSender {
 
 bool is_notice(const Front& front);
 
-class SegmentReceiver {
+class SlotReceiver {
  public:
   /// The message that a notice stands for. The sender may use its segment again once this, and each mapping
   /// of it, is gone. After a failure the two sides no longer agree on the slots.

@@ -1,38 +1,21 @@
-#include "archive/recognise.hpp"
+#include "formats/recognise.hpp"
 
 #include <algorithm>
 #include <cctype>
 
-#include "archive/manifest.hpp"
-#include "archive/shards.hpp"
-
-namespace keg::archive {
+namespace keg::formats {
 namespace {
 
 using namespace std::string_view_literals;
 
-class Head {
- public:
-  explicit Head(const io::Reader& reader)
-      : size_(std::min<std::uint64_t>(reader.size(), formats::kHeadBytes)) {
-    reader.read(0, {bytes_, size_});
-  }
-  [[nodiscard]] std::string_view text() const { return as_text({bytes_, size_}); }
-
- private:
-  std::size_t size_;
-  std::byte bytes_[formats::kHeadBytes];
-};
-
-const formats::Format* recognise(const io::Reader& reader, std::string_view head,
-                                 const ReadOptions& options) {
-  const auto matches = [&](const formats::Format* format) { return format->recognise(reader, head); };
+const Format* recognise(const io::Reader& reader, std::string_view head, const ReadOptions& options) {
+  const auto matches = [&](const Format* format) { return format->recognise(reader, head); };
   if (!options.format.empty()) {
-    const formats::Format* wanted = &formats::named(options.format);
+    const Format* wanted = &named(options.format);
     return matches(wanted) ? wanted : nullptr;
   }
-  const auto found = std::ranges::find_if(formats::all(), matches);
-  return found != formats::all().end() ? *found : nullptr;
+  const auto found = std::ranges::find_if(all(), matches);
+  return found != all().end() ? *found : nullptr;
 }
 
 // Lower case, from the first character that is not white space.
@@ -97,18 +80,31 @@ std::string last_guess(std::string_view head, std::uint64_t size) {
   return fmt::format("it is in no format that tensorkeg reads. It starts {}", quote(head.substr(0, 16)));
 }
 
-Opened open_with_head(const io::ReaderPtr& reader, std::string_view head, const ReadOptions& options) {
-  const formats::Format* format = recognise(*reader, head, options);
+}  // namespace
+
+Head::Head(const io::Reader& reader) : size_(std::min<std::uint64_t>(reader.size(), kHeadBytes)) {
+  reader.read(0, {bytes_, size_});
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
+const Format* format_of(const io::Reader& reader) { return recognise(reader, Head(reader).text(), {}); }
+
+Opened open_file(const io::ReaderPtr& reader, const Head& start, const ReadOptions& options) {
+  const std::string_view head = start.text();
+  const Format* format = recognise(*reader, head, options);
   if (format == nullptr) {
     if (const std::string what = impostor(head); !what.empty())
       reader->fail(Code::kUnknownFormat, "{}", what);
     if (options.format.empty()) reader->fail(Code::kUnknownFormat, "{}", last_guess(head, reader->size()));
-    format = &formats::named(options.format);
+    format = &named(options.format);
     try {
       return {format, format->open(reader, options), reader->size(), reader->stamp()};
     } catch (const Error& error) {
       if (error.code() == Code::kIo || error.code() == Code::kCancelled) throw;
-      const formats::Format* actual = recognise(*reader, head, {});
+      const Format* actual = recognise(*reader, head, {});
       if (actual == nullptr) throw;
       reader->fail(Code::kUnknownFormat, "it is in the {} format, not {}", actual->name, format->name);
     }
@@ -116,21 +112,4 @@ Opened open_with_head(const io::ReaderPtr& reader, std::string_view head, const 
   return {format, format->open(reader, options), reader->size(), reader->stamp()};
 }
 
-}  // namespace
-
-const formats::Format* format_of(const io::Reader& reader) {
-  return recognise(reader, Head(reader).text(), {});
-}
-
-Opened open_bytes(const io::ReaderPtr& reader, const ReadOptions& options) {
-  return open_with_head(reader, Head(*reader).text(), options);
-}
-
-Opened open_any(const io::ReaderPtr& reader, const ReadOptions& options) {
-  const Head head(*reader);
-  if (is_shard_index(head.text())) return open_shards(*reader, options);
-  Opened opened = open_with_head(reader, head.text(), options);
-  return is_manifest(opened) ? open_manifest(*reader, opened, options) : std::move(opened);
-}
-
-}  // namespace keg::archive
+}  // namespace keg::formats

@@ -1,16 +1,15 @@
-#include "archive/shards.hpp"
+#include "sets/index.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <map>
 #include <unordered_map>
 
-#include "archive/manifest.hpp"
 #include "core/tree.hpp"
 #include "formats/json.hpp"
-#include "io/file.hpp"
+#include "store/access.hpp"
 
-namespace keg::archive {
+namespace keg::sets {
 namespace {
 
 using WeightMap = std::vector<std::pair<std::string, std::string>>;
@@ -27,7 +26,7 @@ WeightMap parse_weight_map(const io::Reader& index, const Limits& limits) {
   bool inside = false;
   bool found = false;
   formats::parse_json(
-      without_byte_order_mark(as_text(text)), index, "the index", 128, [&](const Event& event) {
+      formats::without_byte_order_mark(as_text(text)), index, "the index", 128, [&](const Event& event) {
         if (event.depth == 1 && event.kind == Event::kKey) inside = event.text == "weight_map";
         if (!inside) return;
         found = found || (event.depth == 1 && event.kind == Event::kObject);
@@ -71,7 +70,8 @@ std::optional<std::string> next_in_series(const std::string& name) {
 
 class ShardedIndex final : public formats::Index {
  public:
-  ShardedIndex(const io::Reader& index, const ReadOptions& options) : Index(Map()) {
+  ShardedIndex(const io::Reader& index, const store::Siblings& siblings, const ReadOptions& options)
+      : Index(Map()) {
     const WeightMap weights = parse_weight_map(index, options.limits);
     for (const auto& [tensor, file] : weights) {
       if (!tree_.as_map().insert(tensor, nullptr)) {
@@ -85,16 +85,16 @@ class ShardedIndex final : public formats::Index {
     // Some writers count from 0, or skip shards that came out empty, so only a shard that is there counts.
     for (const auto& [file, shard] : shards_) {
       const std::optional<std::string> next = next_in_series(file);
-      if (next && !shards_.contains(*next) && io::file_id(io::beside(index.name(), *next)) &&
-          open_shard(index, *next, options).index->tree() != Value(Map())) {
+      const io::ReaderPtr unlisted = next && !shards_.contains(*next) ? siblings.open(*next) : nullptr;
+      if (unlisted && formats::open_file(unlisted, options).index->tree() != Value(Map())) {
         index.fail(Code::kCorrupt, "it lists the shard {}, but not {}, which holds more of the model",
-                   quote(file), quote(*next));
+                   quote(file), quote(next.value()));
       }
     }
 
+    open_all(siblings, options);
     std::unordered_map<std::string, const std::string*> homes;
-    for (auto& [file, shard] : shards_) {
-      shard = open_shard(index, file, options);
+    for (const auto& [file, shard] : shards_) {
       const Value& tree = unwrap(shard.index->tree());
       if (tree.kind() != Value::Kind::kMap)
         index.fail(Code::kCorrupt, "the shard {} holds no named tensors", quote(file));
@@ -124,7 +124,7 @@ class ShardedIndex final : public formats::Index {
     for (const auto& [file, shard] : shards_) shard.index->verify_framing();
   }
 
-  static Opened finish(std::unique_ptr<ShardedIndex> index, std::uint64_t stamp) {
+  static formats::Opened finish(std::unique_ptr<ShardedIndex> index, std::uint64_t stamp) {
     const formats::Format* format = index->shards_.begin()->second.format;
     std::uint64_t bytes = 0;
     index->has_checksum = true;
@@ -137,95 +137,44 @@ class ShardedIndex final : public formats::Index {
   }
 
  private:
-  static Opened open_shard(const io::Reader& index, const std::string& file, const ReadOptions& options) {
-    const std::string path = io::beside(index.name(), file);
-    if (!io::file_id(path)) {
-      throw Error(Code::kNotFound,
-                  fmt::format("{}: the shard {} is missing. Copy or download it into the same folder",
-                              printable(index.name()), quote(file)),
-                  ENOENT);
-    }
-    return open_bytes(io::open_file(path), options);
+  void open_all(const store::Siblings& siblings, const ReadOptions& options) {
+    std::vector<decltype(shards_)::value_type*> all;
+    for (auto& one : shards_) all.push_back(&one);
+    for_each_shard(siblings.member(), all.size(), options.threads, [&](std::size_t i) {
+      const io::ReaderPtr reader = siblings.open(all[i]->first);
+      if (!reader) {
+        throw Error(Code::kNotFound,
+                    fmt::format("{}: the shard {} is missing. Copy or download it into the same folder",
+                                printable(siblings.member().name()), quote(all[i]->first)),
+                    ENOENT);
+      }
+      all[i]->second = formats::open_file(reader, options);
+      static_cast<void>(all[i]->second.index->tree());
+    });
   }
 
-  std::map<std::string, Opened> shards_;
+  std::map<std::string, formats::Opened> shards_;
 };
 
 }  // namespace
 
-std::string_view without_byte_order_mark(std::string_view text) {
-  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
-}
-
 bool is_shard_index(std::string_view head) {
   // No binary format goes this long without a control character.
-  head = without_byte_order_mark(head);
+  head = formats::without_byte_order_mark(head);
   const std::size_t first = head.find_first_not_of(" \t\r\n");
   return first != std::string_view::npos && head[first] == '{' &&
          std::ranges::all_of(head,
                              [](unsigned char c) { return c >= ' ' || c == '\t' || c == '\r' || c == '\n'; });
 }
 
-Opened open_shards(const io::Reader& index, const ReadOptions& options) {
-  if (!index.file_id()) {
-    index.fail(Code::kUnknownFormat,
-               "it is JSON, not a file of tensors. If it is an index of shards, open it by its path");
+formats::Opened open_index(const File& index, const ReadOptions& options) {
+  if (!index.location) {
+    index.reader->fail(Code::kUnknownFormat,
+                       "it is JSON, not a file of tensors. If it is an index of shards, open it by its path");
   }
-  return ShardedIndex::finish(std::make_unique<ShardedIndex>(index, options), index.stamp());
+  const store::Siblings siblings(*index.location);
+  return ShardedIndex::finish(std::make_unique<ShardedIndex>(*index.reader, siblings, options),
+                              index.reader->stamp());
 }
 
-std::string main_file(const std::string& folder, const std::vector<std::string>& names) {
-  const auto is_called = [](std::string_view wanted) {
-    return [=](std::string_view name) { return name == wanted; };
-  };
-  const auto ends_with = [](std::string_view end) {
-    return [=](std::string_view name) { return name.ends_with(end); };
-  };
-  if (std::ranges::count(names, kManifestName) == 0 && std::ranges::any_of(names, is_shard_name)) {
-    fail(Code::kTruncated, "{}: the folder holds shards but no {}, so their save did not finish",
-         printable(folder), kManifestName);
-  }
-  if (std::ranges::count(names, kManifestName) == 0 && std::ranges::any_of(names, ends_with(".distcp"))) {
-    fail(Code::kUnsupported,
-         "{}: torch's own FileSystemWriter saved this checkpoint. Load it with torch's FileSystemReader, and "
-         "save it with tensorkeg.dcp.StorageWriter",
-         printable(folder));
-  }
-  if (std::ranges::count(names, kManifestName) != 0 && std::ranges::count(names, kTorchMetadataName) != 0) {
-    fail(Code::kUnsupported,
-         "{}: the folder holds two checkpoints, one of tensorkeg's and one of torch's. Remove {} or {}, "
-         "whichever is older",
-         printable(folder), kManifestName, kTorchMetadataName);
-  }
-  // Ours, then the order in which transformers looks, and then whatever is alone of its kind.
-  const std::function<bool(std::string_view)> rules[] = {
-      is_called(kManifestName),
-      is_called("model.safetensors"),
-      is_called("model.safetensors.index.json"),
-      ends_with(".safetensors.index.json"),
-      is_called("pytorch_model.bin"),
-      ends_with(".index.json"),
-      [](std::string_view name) { return formats::by_extension(name) != nullptr; },
-  };
-  for (const auto& rule : rules) {
-    std::vector<std::string> found;
-    // Names with a dot in front include the "._" files that macOS leaves in copies.
-    std::ranges::copy_if(names, std::back_inserter(found),
-                         [&](const std::string& name) { return name[0] != '.' && rule(name); });
-    if (found.size() > 1) {
-      fail(Code::kInvalidArgument,
-           "{}: the folder holds {}, {}{} and no index that joins them. Name one file", printable(folder),
-           quote(found[0]), quote(found[1]), found.size() > 2 ? " and more," : "");
-    }
-    if (found.empty()) continue;
-    if (found[0].find("-of-0") != std::string::npos) {
-      fail(Code::kNotFound, "{}: the folder holds the shard {}, but not the index that lists the others",
-           printable(folder), quote(found[0]));
-    }
-    return found[0];
-  }
-  fail(Code::kNotFound, "{}: it is a folder with no model.safetensors.index.json and no file of tensors",
-       printable(folder));
-}
-
-}  // namespace keg::archive
+}  // namespace keg::sets

@@ -3,11 +3,12 @@
 #include <string>
 #include <string_view>
 
-#include "archive/recognise.hpp"
+#include "formats/recognise.hpp"
+#include "sets/file.hpp"
 #include "tensorkeg/sharded.hpp"
 
 // Reading the folder of a sharded checkpoint. docs/format.md is its specification.
-namespace keg::archive {
+namespace keg::sets {
 
 inline constexpr std::string_view kManifestName = "manifest.keg";
 /// What makes a folder a checkpoint of torch's own writer.
@@ -27,7 +28,7 @@ Value pin_of(const std::string& name, const io::Reader& shard);
 /// Opens the shards that lie beside `manifest`, once each is seen to match its pin.
 class Shards {
  public:
-  Shards(const std::string& manifest, const Value& pins, const ReadOptions& options);
+  Shards(const Location& manifest, const Value& pins, const ReadOptions& options);
 
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
@@ -39,8 +40,10 @@ class Shards {
   std::uint64_t bytes_ = 0;
 };
 
-bool is_manifest(const Opened& opened);
+bool is_manifest(const formats::Opened& opened);
 /// The checkpoint as one tree.
-Opened open_manifest(const io::Reader& reader, Opened& manifest, const ReadOptions& options);
+formats::Opened open_manifest(const File& file, formats::Opened& manifest, const ReadOptions& options);
+/// The same as its pieces.
+Sharded open_pieces(const File& file, const ReadOptions& options);
 
-}  // namespace keg::archive
+}  // namespace keg::sets

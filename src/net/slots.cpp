@@ -1,4 +1,4 @@
-#include "net/segments.hpp"
+#include "net/slots.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -71,7 +71,7 @@ class Lease {
 }  // namespace
 
 // Notices are tiny, so the socket alone would let a sender fill all memory ahead of a slow receiver.
-void SegmentSender::wait_for_receiver(const io::Socket& socket, const io::Deadline& deadline) const {
+void SlotSender::wait_for_receiver(const io::Socket& socket, const io::Deadline& deadline) const {
   for (const Slot& slot : slots_) {
     while (slot.memory && slot.last_use < uses_ && state_of(*slot.memory) == kSent) {
       socket.expect_peer();
@@ -81,7 +81,7 @@ void SegmentSender::wait_for_receiver(const io::Socket& socket, const io::Deadli
 }
 
 // A free segment that suits, or else the slot whose segment will be missed least.
-SegmentSender::Slot& SegmentSender::choose(std::uint64_t size) {
+SlotSender::Slot& SlotSender::choose(std::uint64_t size) {
   const auto cost = [&](const Slot& slot) {
     if (!slot.memory) return std::pair(1, slot.last_use);
     const std::uint32_t state = state_of(*slot.memory);
@@ -91,8 +91,8 @@ SegmentSender::Slot& SegmentSender::choose(std::uint64_t size) {
   return *std::ranges::min_element(slots_, {}, cost);
 }
 
-void SegmentSender::send(const Message& message, const io::Socket& socket, const io::Deadline& deadline,
-                         std::uint64_t& sent) {
+void SlotSender::send(const Message& message, const io::Socket& socket, const io::Deadline& deadline,
+                      std::uint64_t& sent) {
   wait_for_receiver(socket, deadline);
   Slot& slot = choose(message.size());
   io::Fd fd;
@@ -116,7 +116,7 @@ void SegmentSender::send(const Message& message, const io::Socket& socket, const
 
 bool is_notice(const Front& front) { return load_number<std::uint64_t>(front.data()) == Notice::kMagic; }
 
-io::ReaderPtr SegmentReceiver::open(const Front& bytes, const io::Fd& passed, const std::string& name) {
+io::ReaderPtr SlotReceiver::open(const Front& bytes, const io::Fd& passed, const std::string& name) {
   const auto notice = std::bit_cast<Notice>(bytes);
   const auto damaged = [&] {
     fail(Code::kCorrupt, "{}: the notice of a message in shared memory is damaged", printable(name));

@@ -5,7 +5,7 @@
 
 #include "tensorkeg/sharded.hpp"
 
-namespace keg::archive {
+namespace keg::sets {
 
 /// Why the piece is not a value or a box inside its tensor. Empty if it is.
 std::string fault_of(const Piece& piece);
@@ -15,4 +15,4 @@ std::string fault_of(const Piece& piece);
 /// Throws: Error, with kCorrupt and `name` in front, for a gap, an overlap or pieces that disagree.
 Value merge(const std::vector<Piece>& pieces, const std::string& name);
 
-}  // namespace keg::archive
+}  // namespace keg::sets

@@ -1,39 +1,16 @@
-#include "archive/manifest.hpp"
+#include "sets/manifest.hpp"
 
 #include <algorithm>
+#include <mutex>
 
-#include "archive/endpoints.hpp"
-#include "archive/merge.hpp"
 #include "core/tree.hpp"
 #include "formats/keg/framing.hpp"
 #include "formats/keg/keg.hpp"
-#include "io/file.hpp"
+#include "sets/merge.hpp"
+#include "store/access.hpp"
 
-namespace keg {
-namespace archive {
+namespace keg::sets {
 namespace {
-
-// A job may have more ranks than a process may have open files.
-constexpr std::size_t kMostKeptOpen = 128;
-
-// A file that is opened for each read.
-class ReopenedFile final : public io::Reader {
- public:
-  explicit ReopenedFile(const io::Reader& file)
-      : Reader(file.name(), file.size()), id_(file.file_id()), audience_(file.audience()) {}
-  std::optional<io::Audience> audience() const override { return audience_; }
-  std::optional<io::FileId> file_id() const override { return id_; }
-
- private:
-  void fill(std::uint64_t offset, std::span<std::byte> out) const override {
-    const io::ReaderPtr file = io::open_file(name());
-    if (file->file_id() != id_) fail(Code::kCorrupt, "it was replaced after the checkpoint was opened");
-    file->read(offset, out);
-  }
-
-  std::optional<io::FileId> id_;
-  std::optional<io::Audience> audience_;
-};
 
 // Runs `parse`, in which a value of the wrong kind or a missing key means that the file is malformed.
 template <class Parse>
@@ -64,7 +41,8 @@ Piece to_piece(const Value& value) {
   return piece;
 }
 
-io::ReaderPtr open_pinned(const std::string& manifest, const Value& pin) {
+io::ReaderPtr open_pinned(const store::Siblings& siblings, const Value& pin) {
+  const std::string& manifest = siblings.member().name();
   const auto [name, size] = parsing(manifest, "the manifest", [&] {
     return std::pair(pin["name"].as_string(), static_cast<std::uint64_t>(pin["size"].as_int()));
   });
@@ -73,16 +51,15 @@ io::ReaderPtr open_pinned(const std::string& manifest, const Value& pin) {
   };
   // This also keeps a manifest from making us read outside its folder.
   if (!is_shard_name(name)) refuse(Code::kCorrupt, "does not have a shard's name");
-  const std::string path = io::beside(manifest, name);
-  if (!io::file_id(path)) refuse(Code::kNotFound, "is missing", ENOENT);
-  io::ReaderPtr file = io::open_file(path);
+  io::ReaderPtr file = siblings.open(name);
+  if (!file) refuse(Code::kNotFound, "is missing", ENOENT);
 
   // A shard that is whole in itself has been swapped. Otherwise the size tells the most.
   Value found;
   try {
     found = pin_of(name, *file);
   } catch (const Error& error) {
-    if (error.code() == Code::kIo || file->size() >= size) throw;
+    if (error.code() == Code::kIo || error.code() == Code::kCancelled || file->size() >= size) throw;
     refuse(Code::kTruncated, fmt::format("is cut off: expected {} bytes, found {}", size, file->size()));
   }
   if (found["size"] != pin["size"] || pin.find("crc") == nullptr || found["crc"] != pin["crc"]) {
@@ -91,8 +68,9 @@ io::ReaderPtr open_pinned(const std::string& manifest, const Value& pin) {
   return file;
 }
 
-Value metadata_of(const io::Reader& reader, const formats::Index& manifest) {
-  if (!reader.file_id()) {
+Value metadata_of(const File& file, const formats::Index& manifest) {
+  const io::Reader& reader = *file.reader;
+  if (!file.location) {
     reader.fail(Code::kUnsupported,
                 "it is the manifest of a sharded checkpoint: open its folder by its path");
   }
@@ -107,12 +85,12 @@ Value metadata_of(const io::Reader& reader, const formats::Index& manifest) {
 
 class MergedIndex final : public formats::Index {
  public:
-  MergedIndex(const io::Reader& reader, std::unique_ptr<Index> manifest, const ReadOptions& options)
-      : Index({}, metadata_of(reader, *manifest)),
+  MergedIndex(const File& file, std::unique_ptr<Index> manifest, const ReadOptions& options)
+      : Index({}, metadata_of(file, *manifest)),
         manifest_(std::move(manifest)),
-        shards_(reader.name(), manifest_->tree(), options) {
-    tree_ = merge(shards_.pieces(), reader.name());
-    TreeLimits(options.limits, reader.name()).add_tree(tree_);
+        shards_(file.location.value(), manifest_->tree(), options) {
+    tree_ = merge(shards_.pieces(), file.reader->name());
+    TreeLimits(options.limits, file.reader->name()).add_tree(tree_);
   }
 
   void verify_framing() const override {
@@ -145,18 +123,27 @@ Value pin_of(const std::string& name, const io::Reader& shard) {
       {"name", name}, {"size", shard.size()}, {"crc", formats::native::locate_index(shard).page_table_crc}};
 }
 
-Shards::Shards(const std::string& manifest, const Value& pins, const ReadOptions& options) {
-  TreeLimits counted(options.limits, manifest);
+Shards::Shards(const Location& manifest, const Value& pins, const ReadOptions& options) {
+  const List& list = *parsing(manifest.name(), "the manifest", [&] { return &pins.as_list(); });
+  const store::Siblings siblings(manifest);
+  TreeLimits counted(options.limits, manifest.name());
   Map seen;
-  for (const Value& pin : *parsing(manifest, "the manifest", [&] { return &pins.as_list(); })) {
-    io::ReaderPtr file = open_pinned(manifest, pin);
+  std::mutex mutex;
+  std::vector<std::string> names(list.size());
+  indexes_.resize(list.size());
+  for_each_shard(manifest, list.size(), options.threads, [&](std::size_t i) {
+    const io::ReaderPtr file = open_pinned(siblings, list[i]);
+    names[i] = file->name();
+    indexes_[i] = formats::native::open(file, options);
+    const Value& tree = indexes_[i]->tree();
+    const std::lock_guard lock(mutex);
     if (!seen.insert(file->name(), {})) file->fail(Code::kCorrupt, "the shard is listed twice");
-    if (indexes_.size() >= kMostKeptOpen) file = std::make_shared<ReopenedFile>(*file);
     bytes_ += file->size();
-    const Value& tree = indexes_.emplace_back(formats::native::open(file, options))->tree();
     counted.add_tree(tree);
-    parsing(file->name(), "a piece", [&] {
-      for (const Entry& entry : tree.as_map()) pieces_.push_back(to_piece(entry.value));
+  });
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    parsing(names[i], "a piece", [&] {
+      for (const Entry& entry : indexes_[i]->tree().as_map()) pieces_.push_back(to_piece(entry.value));
     });
   }
   for (const Piece& piece : pieces_) counted.check_depth(piece.path.size());
@@ -166,27 +153,24 @@ void Shards::verify_framing() const {
   for (const auto& index : indexes_) index->verify_framing();
 }
 
-bool is_manifest(const Opened& opened) {
+bool is_manifest(const formats::Opened& opened) {
   const Value& metadata = opened.index->metadata();
   return opened.format == &formats::native::kFormat && !metadata.is_null() &&
          metadata.as_map().find(kManifestKey) != nullptr;
 }
 
-Opened open_manifest(const io::Reader& reader, Opened& manifest, const ReadOptions& options) {
-  auto index = std::make_unique<MergedIndex>(reader, std::move(manifest.index), options);
+formats::Opened open_manifest(const File& file, formats::Opened& manifest, const ReadOptions& options) {
+  auto index = std::make_unique<MergedIndex>(file, std::move(manifest.index), options);
   index->has_checksum = true;
   const std::uint64_t bytes = index->shards().bytes();
   return {manifest.format, std::move(index), bytes, manifest.stamp};
 }
 
-}  // namespace archive
-
-Sharded open_sharded(const std::string& folder, const ReadOptions& options) {
-  const io::ReaderPtr reader = Input::Impl::open(folder);
-  archive::Opened opened = archive::open_bytes(reader, options);
-  if (!archive::is_manifest(opened)) reader->fail(Code::kMismatch, "it is not a sharded checkpoint");
-  const archive::MergedIndex index(*reader, std::move(opened.index), options);
+Sharded open_pieces(const File& file, const ReadOptions& options) {
+  formats::Opened opened = formats::open_file(file.reader, options);
+  if (!is_manifest(opened)) file.reader->fail(Code::kMismatch, "it is not a sharded checkpoint");
+  const MergedIndex index(file, std::move(opened.index), options);
   return {index.shards().pieces(), index.metadata()};
 }
 
-}  // namespace keg
+}  // namespace keg::sets

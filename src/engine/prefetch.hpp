@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/segment.hpp"
+
+namespace keg::engine {
+
+/// Fetches what these segments need of bases that are remote, in few requests and up to `most` bytes.
+void prefetch_bases(std::span<const Segment> segments, std::uint64_t most, io::Prefetched& into);
+
+}  // namespace keg::engine

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "formats/recognise.hpp"
+#include "sets/file.hpp"
+
+// A model split over several files, with a JSON index that says which holds each tensor.
+namespace keg::sets {
+
+/// Whether a file that starts like this is such an index.
+bool is_shard_index(std::string_view head);
+formats::Opened open_index(const File& index, const ReadOptions& options);
+
+}  // namespace keg::sets
