@@ -35,7 +35,10 @@ target_compile_options(tensorkeg PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic
 target_include_directories(tensorkeg
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
-target_link_libraries(tensorkeg PRIVATE ${TENSORKEG_DEPENDENCIES})
+target_link_libraries(tensorkeg PRIVATE ${TENSORKEG_DEPENDENCIES} ${CMAKE_DL_LIBS})
+# Only their headers are used: the libraries are loaded when a URL first needs them.
+pkg_check_modules(tensorkeg_web REQUIRED libcurl libcrypto expat)
+target_include_directories(tensorkeg SYSTEM PRIVATE ${tensorkeg_web_INCLUDE_DIRS})
 
 add_subdirectory(cli)
 include(cmake/cuda.cmake)

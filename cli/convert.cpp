@@ -51,8 +51,9 @@ Compression compression_named(std::string_view name) {
 
 // Whoever asks for "model.onnx" would otherwise take the result for one.
 void mention_default_format(const std::string& out) {
-  const std::filesystem::path extension = std::filesystem::path(out).extension();
-  if (extension.empty() || extension == ".keg" || open(out).format() != "keg") return;
+  const Location location(out);
+  const std::filesystem::path extension = std::filesystem::path(location.name()).extension();
+  if (!location.is_local() || extension.empty() || extension == ".keg" || open(out).format() != "keg") return;
   print_error(fmt::format("{}: written as keg, since its extension names no format. --to chooses another",
                           printable(out)));
 }

@@ -191,7 +191,9 @@ Status diff(const Request& request) {
 
   if (request.json) {
     Json json;
-    json.begin_object().field("a", request.file).field("b", request.second_file);
+    json.begin_object()
+        .field("a", Location::name_of(request.file))
+        .field("b", Location::name_of(request.second_file));
     json.field("equal", equal).field("compared", compared);
     write_changes(json.key("differences"), changes);
     write_changes(json.key("metadata"), metadata_changes);

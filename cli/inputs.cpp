@@ -6,7 +6,9 @@
 
 namespace keg::cli {
 
-std::string file_text(const std::string& file) { return file == "-" ? "<stdin>" : printable(file); }
+std::string file_text(const std::string& file) {
+  return file == "-" ? "<stdin>" : printable(Location::name_of(file));
+}
 
 ReadOptions read_options(const Request& request) {
   ReadOptions options{.threads = request.threads};

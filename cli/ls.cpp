@@ -59,7 +59,7 @@ void print_json(const Request& request, const Archive& archive, const std::vecto
   const Totals totals = totals_of(items, first);
   Json json;
   json.begin_object()
-      .field("file", request.file)
+      .field("file", Location::name_of(request.file))
       .field("format", archive.format())
       .field("elements", totals.elements)
       .field("bytes", totals.bytes)

@@ -79,7 +79,7 @@ void write_summary(Json& json, DType dtype, const Summary& summary) {
 void print_stats_json(const Request& request, const std::vector<Row>& rows,
                       const std::vector<Summary>& summaries) {
   Json json;
-  json.begin_object().field("file", request.file).key("tensors").begin_array();
+  json.begin_object().field("file", Location::name_of(request.file)).key("tensors").begin_array();
   for (const auto& [item, summary] : rows) {
     const Tensor& tensor = *item->tensor();
     json.begin_object().name_and_path(item->name, item->path).dtype_and_shape(tensor);

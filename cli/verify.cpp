@@ -124,7 +124,7 @@ void print_text(const std::string& file, const Report& report) {
 
 void write_report(Json& json, const std::string& file, const Report& report) {
   json.begin_object()
-      .field("file", file)
+      .field("file", Location::name_of(file))
       .field("status", verdict(report))
       .field("format", report.format.empty() ? Value() : Value(report.format));
   if (report.status == Status::kGood) {

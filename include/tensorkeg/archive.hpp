@@ -22,10 +22,6 @@ namespace keg {
 /// Throws:    Error. What the format cannot hold is refused, with kUnsupported, before the output is touched.
 void save(const Output& output, const Value& tree, const WriteOptions& options = {});
 
-/// Throws kBase if `replaced` may be what `options.base` was loaded from, as far as `tree` needs it if that
-/// is given. `save` does this for a path. Call it before a delta goes to a Sink that replaces something.
-void refuse_own_base(const Input& replaced, const WriteOptions& options, const Value* tree = nullptr);
-
 /// Reads a whole tree, in any format, into new memory.
 ///
 /// Ownership: each tensor keeps its own bytes alive, and is aligned to 64 bytes unless it is mapped.

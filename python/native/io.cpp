@@ -3,67 +3,12 @@
 #include <algorithm>
 #include <istream>
 
+#include "functions.hpp"
 #include "module.hpp"
 #include "tensorkeg/error.hpp"
 
 namespace keg::python {
 namespace {
-
-std::string to_name(const nb::bytes& name) { return {name.c_str(), name.size()}; }
-
-// Lends memory to a Python function for one call, and returns how many of its bytes the function dealt with.
-// Any thread may call it.
-template <class... Arguments>
-std::size_t lend(const SharedObject& function, const void* data, std::size_t size, int access,
-                 Arguments... arguments) {
-  const GilHeld gil;
-  const nb::object view = checked(PyMemoryView_FromMemory(static_cast<char*>(const_cast<void*>(data)),
-                                                          static_cast<Py_ssize_t>(size), access));
-  nb::object count;
-  try {
-    count = invoke(function.get(), view, arguments...);
-  } catch (const nb::python_error&) {
-    // The traceback holds the view.
-    view.attr("release")();
-    throw;
-  }
-  view.attr("release")();
-  // A signal cuts a write short, and the next might wait for ever.
-  run_signal_handlers();
-  std::size_t done = 0;
-  if (!nb::try_cast(count, done) || done > size) {
-    throw Error(Code::kIo, printable("a file object was asked to move " + std::to_string(size) +
-                                     " bytes, and answered " + to_text(nb::repr(count))));
-  }
-  return done;
-}
-
-class FunctionSource final : public Source {
- public:
-  FunctionSource(nb::object read_at, std::uint64_t size, bool thread_safe, std::string name)
-      : read_at_(share(std::move(read_at))), size_(size), thread_safe_(thread_safe), name_(std::move(name)) {}
-
-  std::uint64_t size() override { return size_; }
-  [[nodiscard]] bool is_thread_safe() const override { return thread_safe_; }
-
-  void read(std::uint64_t offset, std::span<std::byte> out) override {
-    while (!out.empty()) {
-      const std::size_t done = lend(read_at_, out.data(), out.size(), PyBUF_WRITE, offset);
-      if (done == 0) {
-        throw Error(Code::kTruncated, printable(name_) + ": expected " + std::to_string(size_) +
-                                          " bytes, but there are none at offset " + std::to_string(offset));
-      }
-      offset += done;
-      out = out.subspan(done);
-    }
-  }
-
- private:
-  SharedObject read_at_;
-  std::uint64_t size_;
-  bool thread_safe_;
-  std::string name_;
-};
 
 // It has no buffer, so it takes nothing that belongs to whatever follows in the stream. The library reads a
 // stream by `sgetn` alone.
@@ -86,24 +31,6 @@ class FunctionStream final : public std::streambuf {
  private:
   SharedObject read_;
   std::istream stream_{this};
-};
-
-class FunctionSink final : public Sink {
- public:
-  FunctionSink(nb::object write, std::string name)
-      : write_(share(std::move(write))), name_(std::move(name)) {}
-
-  void write(std::span<const std::byte> bytes) override {
-    while (!bytes.empty()) {
-      const std::size_t done = lend(write_, bytes.data(), bytes.size(), PyBUF_READ);
-      if (done == 0) throw Error(Code::kIo, printable(name_) + ": the file object takes no more bytes");
-      bytes = bytes.subspan(done);
-    }
-  }
-
- private:
-  SharedObject write_;
-  std::string name_;
 };
 
 }  // namespace
@@ -152,7 +79,7 @@ nb::object BytesSink::take() {
 
 void bind_io(nb::module_& module) {
   nb::class_<NamedInput>(module, "Input")
-      .def_static("path", [](const nb::bytes& path) { return NamedInput{to_name(path), to_name(path)}; })
+      .def_static("at", [](const Location& location) { return NamedInput{location, location.name()}; })
       .def_static("descriptor",
                   [](int fd, const nb::bytes& name) {
                     return NamedInput{{Descriptor{fd}, to_name(name)}, to_name(name)};
@@ -171,7 +98,7 @@ void bind_io(nb::module_& module) {
       .def_prop_ro("name", [](const NamedInput& input) { return from_text(input.name); });
 
   nb::class_<NamedOutput>(module, "Output")
-      .def_static("path", [](const nb::bytes& path) { return NamedOutput{to_name(path), to_name(path)}; })
+      .def_static("at", [](const Location& location) { return NamedOutput{location, location.name()}; })
       .def_static("sink", [](nb::object write, const nb::bytes& name) {
         const auto sink = std::make_shared<FunctionSink>(std::move(write), to_name(name));
         return NamedOutput{{*sink, to_name(name)}, to_name(name), sink};

@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
   const keg::Limits limits;
   module.attr("default_limits") = nb::make_tuple(limits.max_depth, limits.max_entries,
                                                  limits.max_header_bytes, limits.max_inflated_bytes);
+  bind_stores(module);
   bind_io(module);
   bind_tensor(module);
   bind_storages(module);

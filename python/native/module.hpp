@@ -5,6 +5,7 @@
 // Each adds one file's classes and functions to tensorkeg._native. _native.pyi lists them.
 namespace keg::python {
 
+void bind_stores(nb::module_& module);
 void bind_io(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_storages(nb::module_& module);

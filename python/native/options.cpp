@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 #include <limits>
 
@@ -64,6 +65,8 @@ void take_shared_fields(nb::handle given, Options& options) {
   options.limits = to_limits(given.attr("limits"));
   if (!given.attr("format").is_none()) options.format = to_text(field<nb::str>(given, "format"));
   if (!given.attr("threads").is_none()) options.threads = field<int>(given, "threads");
+  if (!given.attr("memory_budget").is_none())
+    options.memory_budget = std::max<std::uint64_t>(field<std::uint64_t>(given, "memory_budget"), 1);
   options.base = to_value(given.attr("base"), "base", options.limits);
   options.progress = to_progress(given.attr("progress"));
 }
@@ -114,9 +117,6 @@ WriteOptions to_write_options(nb::handle given) {
   options.durable = flag(given, "durable");
   options.atomic = flag(given, "atomic");
   options.drop_unsupported = flag(given, "drop_unsupported");
-  if (!given.attr("memory_budget").is_none()) {
-    options.memory_budget = field<std::uint64_t>(given, "memory_budget");
-  }
   return options;
 }
 

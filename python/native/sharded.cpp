@@ -10,25 +10,21 @@ namespace {
 
 using nb::literals::operator""_a;
 
-std::string to_folder(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
 Value to_tuple(const Shape& shape) { return Value::tuple(List(shape.begin(), shape.end())); }
 
-nb::object save_pieces(const nb::bytes& path, unsigned rank, nb::handle given_pieces, nb::handle given) {
-  const std::string folder = to_folder(path);
+nb::object save_pieces(const Location& folder, unsigned rank, nb::handle given_pieces, nb::handle given) {
   const WriteOptions options = to_write_options(given);
   std::vector<Piece> pieces;
   for (const nb::handle piece : given_pieces) {
     const Path keys = to_path(piece[0]);
-    pieces.push_back({keys, to_value(piece[1], folder + ", under " + to_string(keys), options.limits),
+    pieces.push_back({keys, to_value(piece[1], folder.name() + ", under " + to_string(keys), options.limits),
                       to_sizes(piece[2]), to_sizes(piece[3])});
   }
   return from_text(without_gil([&] { return save_shard(folder, rank, pieces, options); }));
 }
 
 // For each piece: its path, its value with lazy tensors, the whole's shape and its offset.
-nb::tuple open_pieces(const nb::bytes& path, nb::handle given, nb::object wrap_lazy) {
-  const std::string folder = to_folder(path);
+nb::tuple open_pieces(const Location& folder, nb::handle given, nb::object wrap_lazy) {
   const ReadOptions options = to_read_options(given);
   Sharded sharded = without_gil([&] { return open_sharded(folder, options); });
   List pieces;
@@ -36,16 +32,16 @@ nb::tuple open_pieces(const nb::bytes& path, nb::handle given, nb::object wrap_l
     pieces.push_back(Value::tuple(
         {tuple_of(piece.path), std::move(piece.value), to_tuple(piece.whole), to_tuple(piece.offset)}));
   }
-  return nb::make_tuple(to_python(std::move(pieces), {.wrap_lazy = std::move(wrap_lazy), .file = folder}),
-                        to_python(sharded.metadata));
+  return nb::make_tuple(
+      to_python(std::move(pieces), {.wrap_lazy = std::move(wrap_lazy), .file = folder.name()}),
+      to_python(sharded.metadata));
 }
 
 }  // namespace
 
 void bind_sharded(nb::module_& module) {
   module.def("save_shard", save_pieces);
-  module.def("publish_shards", [](const nb::bytes& path, nb::handle names, nb::handle given) {
-    const std::string folder = to_folder(path);
+  module.def("publish_shards", [](const Location& folder, nb::handle names, nb::handle given) {
     const WriteOptions options = to_write_options(given);
     std::vector<std::string> shards;
     for (const nb::handle name : names) shards.push_back(to_text(name));
@@ -66,8 +62,7 @@ void bind_sharded(nb::module_& module) {
     without_gil([&] { read_into(source, destination.tree, options); });
     destination.finish();
   });
-  module.def("latest_checkpoint", [](const nb::bytes& path, nb::handle given) -> nb::object {
-    const std::string folder = to_folder(path);
+  module.def("latest_checkpoint", [](const Location& folder, nb::handle given) -> nb::object {
     const ReadOptions options = to_read_options(given);
     const Latest latest = without_gil([&] { return latest_checkpoint(folder, options); });
     nb::list refused;

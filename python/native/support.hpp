@@ -97,5 +97,6 @@ auto without_gil(const Work& work) {
 /// Between str and UTF-8. Lone surrogates, as in undecodable file names, survive the trip there and back.
 std::string to_text(nb::handle text);
 nb::object from_text(std::string_view text);
+inline std::string to_name(const nb::bytes& name) { return {name.c_str(), name.size()}; }
 
 }  // namespace keg::python

@@ -74,12 +74,6 @@ void bind_writing(nb::module_& module) {
       },
       "obj"_a.none(), "options"_a.none());
 
-  module.def("refuse_own_base", [](const NamedInput& replaced, nb::handle given, const nb::tuple& objects) {
-    const WriteOptions options = to_write_options(given);
-    const Value tree = objects.empty() ? Value() : to_value(objects[0], replaced.name, options.limits);
-    const Value* known = objects.empty() ? nullptr : &tree;
-    without_gil([&] { refuse_own_base(replaced.input, options, known); });
-  });
   module.def("leak", [](nb::handle object) { object.inc_ref(); });
 
   nb::class_<OpenWriter>(module, "Writer")

@@ -76,7 +76,7 @@ class _Saver:
     def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
         if isinstance(obj, File) and keywords.get("metadata") is None:
             keywords["metadata"] = obj.metadata or None
-        options = write_options(keywords, place, obj)
+        options = write_options(keywords)
         place = _places.anchored(place)
         save, future = _pending.Save(_places.target_of(place)), _Save(_places.name_of(place))
         _losses.watch_exit()

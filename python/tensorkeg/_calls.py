@@ -14,7 +14,9 @@ from ._options import (
     Limits,
     Progress,
     ReadKeywords,
+    ReadOptions,
     SaveKeywords,
+    WriteOptions,
     device_option,
     read_options,
     write_options,
@@ -23,6 +25,12 @@ from ._restore import Restoring, Unmatched, with_state_dicts
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Unpack
+
+
+def _keywords(arguments: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: arguments[name] for name in names if name in arguments} | {
+        "progress": arguments["progress"] or None
+    }
 
 
 def save(
@@ -50,7 +58,7 @@ def save(
     Args:
         obj: Dicts, lists, tuples, numbers, text, bytes, and NumPy, torch or JAX arrays, nested in any way.
             No other thread may write to its arrays meanwhile.
-        path: A path, an fsspec URL, or a binary file object.
+        path: A path, a URL, or a binary file object.
         format: One of `format_names()`. By default that of the extension, else of the file
             that is there, else "keg".
         metadata: Plain data under string keys, stored beside `obj`. A `File` keeps its own by default.
@@ -61,34 +69,16 @@ def save(
         atomic: False writes the path itself, for mounts that cannot rename. A failure loses the old file.
         checksum: False leaves checksums out, where the format lets them be absent.
         drop_unsupported: Leave out what the format cannot hold, instead of failing.
-        memory_budget: The most bytes for buffers: 48 MiB by default, and at least 16 MiB.
+        memory_budget: The most bytes for buffers, at least 16 MiB. By default 48 MiB, and more for URLs.
         limits: Other bounds than the default `Limits()`.
         progress: True shows a bar. A function is called with the bytes done and their total.
-        storage_options: For fsspec, when `path` or `base` is a URL.
+        storage_options: With these, URLs in `path` and `base` go through fsspec, which gets them.
 
     Raises:
         Error: An object that is not supported is reported with its path and type, before `path` is touched.
             The failure of an earlier `save_async` that nobody has asked for is raised after this save.
     """
-    options = write_options(
-        {
-            "format": format,
-            "metadata": metadata,
-            "compression": compression,
-            "base": base,
-            "durable": durable,
-            "threads": threads,
-            "atomic": atomic,
-            "checksum": checksum,
-            "drop_unsupported": drop_unsupported,
-            "memory_budget": memory_budget,
-            "limits": limits,
-            "progress": progress or None,
-            "storage_options": storage_options,
-        },
-        path,
-        obj,
-    )
+    options = write_options(_keywords(locals(), WriteOptions._fields))
     with _places.writing(path, storage_options) as output:
         if isinstance(obj, File):
             _native.convert(obj._open_archive(), output, options)
@@ -107,6 +97,7 @@ def load(
     verify: bool = True,
     base: Any = None,
     threads: int | None = None,
+    memory_budget: int | None = None,
     limits: Limits | None = None,
     progress: Progress = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -114,7 +105,7 @@ def load(
     """Reads a file in any format, and checks it. Nothing in a file is ever imported or run.
 
     Args:
-        path: A path, an fsspec URL, or a binary file object.
+        path: A path, a URL, or a binary file object.
         format: One of `format_names()`. By default the file's content decides.
         framework: The kind of array to make. By default each tensor comes back as the kind that it was saved
             from: torch for torch's files, and NumPy for other foreign ones.
@@ -122,26 +113,16 @@ def load(
         mmap: Map the file instead of copying it. Writing to the arrays does not change the file.
         verify: False skips the checksums of the tensor data.
         base: What a delta was made against: a path, a file from `open`, or arrays in memory.
-        threads: The most threads to use.
+        threads: The most threads to use, and so the most requests in flight.
+        memory_budget: The most bytes for those requests: 256 MiB by default.
         limits: Other bounds than the default `Limits()`.
         progress: True shows a bar. A function is called with the bytes done and their total.
-        storage_options: For fsspec, when `path` or `base` is a URL.
+        storage_options: With these, URLs in `path` and `base` go through fsspec, which gets them.
 
     Raises:
         Error: The file is missing, damaged, cut off or in no known format.
     """
-    options = read_options(
-        {
-            "format": format,
-            "mmap": mmap,
-            "verify": verify,
-            "base": base,
-            "threads": threads,
-            "limits": limits,
-            "progress": progress or None,
-            "storage_options": storage_options,
-        }
-    )
+    options = read_options(_keywords(locals(), ReadOptions._fields))
     with _places.reading(path, storage_options) as source:
         return _native.load(source, options, framework, device_option(device, framework))
 

@@ -44,7 +44,8 @@ class File:
     with a `LazyTensor` for each tensor in it, and `f[()]` is the root. A File can be given to `save`, which
     converts it in bounded memory, and as a `base`.
 
-    One that was opened by its path can be pickled. The copy opens that path again, and refuses a file that
+    One that was opened by its path, or by a URL that holds no secret, can be pickled.
+    The copy opens that path again, and refuses a file that
     has been replaced or changed meanwhile.
     """
 
@@ -169,7 +170,7 @@ class _Origin:
             raise make_error(
                 "unsupported",
                 f"{os.fsdecode(self._path)}: it cannot be pickled, since it or its base was not opened by a "
-                "path. Open it in each process",
+                "path, or by a URL alone. Open it in each process",
             )
         return {**vars(self), "_tensors": {}, "_file": None}
 
@@ -216,5 +217,7 @@ def open(
     reading = Reading(
         chosen._replace(base=_native.Held(None, needs=base) or None), framework, device, source.name
     )
-    origin = _Origin(path, {**again, "progress": False, "storage_options": None}, archive.stamp)
+    # A pickle must hold no secrets.
+    is_plain = not _places.is_url(path) or (_places.name_of(path) == path and not chosen.storage_options)
+    origin = _Origin(path, {**again, "progress": False, "storage_options": None}, archive.stamp * is_plain)
     return File(archive, reading, options.get("progress"), origin)

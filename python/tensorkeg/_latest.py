@@ -3,27 +3,25 @@
 import os
 import pathlib
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 from . import _native, _places
-from ._errors import make_error
 from ._options import Limits, ReadOptions
 
 
-def local_folder(path: _places.Path) -> bytes:
-    if (folder := _places.local_path(path)) is None:
-        raise make_error(
-            "unsupported", f"{_places.name_of(path)}: checkpoint folders must be on a mounted file system"
-        )
-    return folder
-
-
 def latest_checkpoint(
-    folder: _places.Path, *, verify: bool = True, threads: int | None = None, limits: Limits | None = None
-) -> pathlib.Path | None:
+    folder: _places.Path,
+    *,
+    verify: bool = True,
+    threads: int | None = None,
+    limits: Limits | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> pathlib.Path | str | None:
     """The last valid checkpoint in a run's folder, going by the numbers in the names. None if there is none.
 
     It looks at folders and files of tensors whose names hold a digit, and warns of each later one that it
-    refuses, with the reason.
+    refuses, with the reason. For a URL it returns a URL.
 
     Args:
         verify: False checks headers, sizes and the identity of shards, but reads no tensor data.
@@ -33,7 +31,12 @@ def latest_checkpoint(
     """
     _places.wait_for_saves(folder, to_read=True)
     options = ReadOptions(verify=verify, threads=threads, limits=limits)
-    path, refused = _native.latest_checkpoint(local_folder(folder), options)
+    path, refused = _native.latest_checkpoint(_places.folder_at(folder, storage_options), options)
     for error in refused:
         warnings.warn(f"skipped a checkpoint: {error}", stacklevel=2)
-    return None if path is None else pathlib.Path(os.fsdecode(path))
+    if path is None:
+        return None
+    if _places.local_path(folder) is not None:
+        return pathlib.Path(os.fsdecode(path))
+    # The name that came back lacks any password.
+    return f"{folder!s}{'' if str(folder).endswith('/') else '/'}{os.fsdecode(path).rpartition('/')[2]}"

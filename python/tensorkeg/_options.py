@@ -54,6 +54,7 @@ class ReadKeywords(TypedDict, total=False):
     format: str | None
     verify: bool
     check_first: bool
+    memory_budget: int | None
     base: Any
     threads: int | None
     limits: Limits | None
@@ -82,6 +83,7 @@ class ReadOptions(NamedTuple):
     verify: bool = True
     check_first: bool = True
     mmap: bool = False
+    memory_budget: int | None = None
     base: Any = None
     threads: int | None = None
     limits: Limits | None = None
@@ -124,52 +126,20 @@ def _open_base(options: ReadOptions | WriteOptions) -> Any:
     return options.base if opened is None else opened
 
 
-def _refuse_own_base(base: Any, target: Any) -> None:
-    """The library knows a base only by the path it opened, so it misses a URL or a file object."""
-    if not _places.is_place(target) or hasattr(target, "seek"):
-        return
-    if _places.address_of(target) in map(_places.address_of, _places.chain_of(base)):
-        raise make_error(
-            "base",
-            f"{_places.name_of(target)}: a delta cannot be saved over its own base, without which it "
-            "could not be read. Give it another name",
-        )
-
-
-def _refuse_base_at_url(options: WriteOptions, url: str, obj: tuple[Any, ...]) -> None:
-    """To the library a URL is a sink, so it has to be shown what would be replaced."""
-    try:
-        reading = _places.reading(url, options.storage_options)
-    except FileNotFoundError:
-        return
-    with reading as replaced:
-        _native.refuse_own_base(replaced, options, obj)
-
-
-def write_options(keywords: Mapping[str, Any], target: Any = None, *obj: Any) -> WriteOptions:
-    """Opens the base and makes the progress bar. `obj` is what will be saved, if that is known."""
+def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
+    """Opens the base and makes the progress bar."""
     options = _gather(WriteOptions, keywords)
     if options.base is None and options.metadata is None and options.progress is None:
         return options
-    _refuse_own_base(options.base, target)
     if options.metadata is not None and not isinstance(options.metadata, Mapping):
         raise make_error(
             "invalid_argument", f"metadata must be a dict, not {type(options.metadata).__name__}"
         )
-    is_named = bool(_places.chain_of(options.base))
-    options = options._replace(
+    return options._replace(
         metadata=None if options.metadata is None else dict(options.metadata),
         base=_open_base(options),
         progress=progress_callback(options.progress),
     )
-    if (
-        options.base is not None
-        and not is_named
-        and _places.is_url(target)
-        and not _places.local_path(target)
-    ):
-        _refuse_base_at_url(options, target, obj)
-    return options
 
 
 def read_options(keywords: Mapping[str, Any]) -> ReadOptions:

@@ -1,7 +1,6 @@
 """Paths, URLs and file objects as the library's inputs and outputs."""
 
 import contextlib
-import errno
 import gc
 import io
 import os
@@ -64,8 +63,7 @@ def local_path(place: object) -> bytes | None:
 def name_of(place: object) -> str:
     """What messages call it. Its extension chooses the format to write."""
     if is_url(place):
-        # A password or a signed query does not belong in a log.
-        return re.sub(r"(?<=://)[^/@]*@|\?.*", "", str(place))
+        return _native.Location.name_of(str(place))
     if isinstance(place, (str, bytes, os.PathLike)):
         return os.fsdecode(place)
     name = getattr(place, "name", None)
@@ -111,12 +109,21 @@ def wait_for_saves(place: Any, *, to_read: bool) -> None:
     _pending.wait(concerns)
 
 
-def _file_system(url: str, storage_options: Mapping[str, Any] | None, **more: Any) -> tuple[Any, str]:
-    try:
-        import fsspec
-    except ImportError:
-        raise make_error("unsupported", f"{name_of(url)}: URLs need the package fsspec") from None
-    return fsspec.core.url_to_fs(url, **{**(storage_options or {}), **more})
+def location_of(place: Any, storage_options: Mapping[str, Any] | None) -> _native.Location | None:
+    """None unless it is a path or a URL."""
+    if (path := local_path(place)) is not None:
+        return _native.Location.path(path)
+    if not is_url(place):
+        return None
+    from . import _urls
+
+    return _urls.location_of(place, storage_options)
+
+
+def folder_at(place: Any, storage_options: Mapping[str, Any] | None) -> _native.Location:
+    if (location := location_of(place, storage_options)) is None:
+        raise make_error("invalid_argument", f"expected a folder's path or URL, not {type(place).__name__}")
+    return location
 
 
 def _unbuffered(file: Any) -> Any:
@@ -199,23 +206,6 @@ def _writer(file: Any) -> Callable[[memoryview], int | None]:
     return write_through if type(_unbuffered(file)) in _BORROWERS else write
 
 
-def _url_input(url: str, storage_options: Mapping[str, Any] | None) -> _native.Input:
-    system, path = _file_system(url, storage_options)
-    try:
-        size = system.size(path)
-    except FileNotFoundError as error:
-        raise make_error("not_found", f"{name_of(url)}: there is no such file", errno.ENOENT) from error
-    name = os.fsencode(name_of(url))
-    if size is None:
-        return _native.Input.stream(_reader(io.BytesIO(system.cat_file(path))), name)
-
-    def read_at(view: memoryview, offset: int) -> int | None:
-        return _fill(view, system.cat_file(path, start=offset, end=offset + len(view)))
-
-    # Only the asynchronous file systems, which include the object stores, are made for parallel requests.
-    return _native.Input.source(read_at, size, bool(system.async_impl), name)
-
-
 def _may_hold_several(source: _native.Input) -> bool:
     """Whether it starts as a .keg but does not end as that one does. Read as a stream, it gives just one."""
     try:
@@ -274,29 +264,8 @@ def reading(
 ) -> contextlib.AbstractContextManager[_native.Input]:
     """The input for a path, a URL or a file object. Open it within the block."""
     wait_for_saves(place, to_read=True)
-    if (path := local_path(place)) is not None:
-        return contextlib.nullcontext(_native.Input.path(path))
-    if is_url(place):
-        return contextlib.nullcontext(_url_input(place, storage_options))
-    return _file_input(place)
-
-
-@contextlib.contextmanager
-def _url_output(url: str, storage_options: Mapping[str, Any] | None) -> Iterator[_native.Output]:
-    # A transaction belongs to its file system, so that must not be one that other threads share.
-    system, path = _file_system(url, storage_options, skip_instance_cache=True)
-    with system.transaction, contextlib.ExitStack() as opened:
-        file = None
-
-        # It is opened by the first write, so that a save that is refused leaves the target alone.
-        def write(view: memoryview) -> int:
-            nonlocal file
-            if file is None:
-                file = opened.enter_context(system.open(path, "wb"))
-            file.write(bytes(view))
-            return len(view)
-
-        yield _native.Output.sink(write, os.fsencode(name_of(url)))
+    location = location_of(place, storage_options)
+    return _file_input(place) if location is None else contextlib.nullcontext(_native.Input.at(location))
 
 
 @contextlib.contextmanager
@@ -310,8 +279,7 @@ def _file_output(file: Any) -> Iterator[_native.Output]:
 def writing(
     place: Any, storage_options: Mapping[str, Any] | None
 ) -> contextlib.AbstractContextManager[_native.Output]:
-    """The output for a path, a URL or a file object. A URL is published unless the block raises."""
+    """The output for a path, a URL or a file object."""
     wait_for_saves(place, to_read=False)
-    if (path := local_path(place)) is not None:
-        return contextlib.nullcontext(_native.Output.path(path))
-    return _url_output(place, storage_options) if is_url(place) else _file_output(place)
+    location = location_of(place, storage_options)
+    return _file_output(place) if location is None else contextlib.nullcontext(_native.Output.at(location))

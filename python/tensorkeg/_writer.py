@@ -34,7 +34,7 @@ class Writer:
     """
 
     def __init__(self, path: _places.Path | _places.Writable, **options: Unpack[SaveKeywords]) -> None:
-        chosen = write_options(options, path)
+        chosen = write_options(options)
         self._base = _native.Held(chosen.base, chosen.limits)
         chosen = chosen._replace(base=self._base)
         self._name = _places.name_of(path)
@@ -102,7 +102,7 @@ class Writer:
         with self._lock:
             self._writer, self._base = None, _native.Held(None)
             _native.forget_loss(self._key)
-            # A URL is withdrawn only if its block ends with an exception.
+            # A file object is not flushed if its block ends with an exception.
             with contextlib.suppress(_Discarded), self._stack:
                 raise _Discarded
 

@@ -10,7 +10,6 @@ import argparse
 import collections
 import functools
 import io
-import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ from torch.distributed.checkpoint.storage import WriteResult
 from . import _dtypes, _native, _places, _subclasses
 from ._calls import loads
 from ._errors import Error, make_error
-from ._latest import local_folder
 from ._lazy import LazyTensor, Reading
 from ._options import Compression, Limits, ReadOptions, write_options
 from ._record import Record
@@ -97,22 +95,26 @@ def _finished(result: object) -> Any:
 class _Folder:
     """What the writer and the reader share."""
 
-    def __init__(self, path: _places.Path) -> None:
-        self._folder = local_folder(path)
-        self._id = str(uuid.uuid4())
+    def __init__(self, path: _places.Path, storage_options: Mapping[str, Any] | None) -> None:
+        self._path, self._storage_options = path, storage_options
+        self.reset(path)
 
     def reset(self, checkpoint_id: _places.Path | None = None) -> None:
         self._id = str(uuid.uuid4())
-        if checkpoint_id:
-            self._folder = local_folder(checkpoint_id)
+        self._path = checkpoint_id or self._path
+
+    @property
+    def _folder(self) -> _native.Location:
+        # Not kept, since torch pickles a writer to save in another process.
+        return _places.folder_at(self._path, self._storage_options)
 
     @property
     def checkpoint_id(self) -> str:
-        return os.fsdecode(self._folder)
+        return _places.name_of(_places.local_path(self._path) or self._path)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: _places.Path) -> bool:
-        return _places.local_path(checkpoint_id) is not None
+        return _places.local_path(checkpoint_id) is not None or _places.is_url(checkpoint_id)
 
     def prepare_local_plan(self, plan: Any) -> Any:
         return plan
@@ -138,8 +140,9 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc]
         atomic: bool = True,
         threads: int | None = None,
         limits: Limits | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(path)
+        super().__init__(path, storage_options)
         self._rank = 0
         self._options = write_options(
             {
@@ -262,8 +265,9 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
         verify: bool = True,
         threads: int | None = None,
         limits: Limits | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(path)
+        super().__init__(path, storage_options)
         self._options = ReadOptions(verify=verify, threads=threads, limits=limits)
         self._values: dict[tuple[str, tuple[int, ...]], Any] = {}
 

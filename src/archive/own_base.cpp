@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "archive/endpoints.hpp"
 #include "codec/checksum.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
@@ -12,10 +11,8 @@
 #include "engine/read.hpp"
 #include "sets/open.hpp"
 #include "store/access.hpp"
-#include "tensorkeg/archive.hpp"
 
-namespace keg {
-namespace archive {
+namespace keg::archive {
 namespace {
 
 const engine::Blob* blob_under(const Tensor& tensor) { return Tensor::Impl::of(tensor).blob.get(); }
@@ -186,14 +183,4 @@ void refuse_own_base(const Location& location, const WriteOptions& options, cons
   if (!untraced.empty()) refuse_by_contents({old->open(), location}, std::move(untraced), options.limits);
 }
 
-}  // namespace archive
-
-void refuse_own_base(const Input& replaced, const WriteOptions& options, const Value* tree) {
-  if (options.base.is_null()) return;
-  const sets::File file = Input::Impl::open(replaced);
-  Map untraced = archive::untraced_part(options.base, tree, file.reader->name(),
-                                        {file.reader->file_id(), file.reader->size(), {}});
-  if (!untraced.empty()) archive::refuse_by_contents(file, std::move(untraced), options.limits);
-}
-
-}  // namespace keg
+}  // namespace keg::archive

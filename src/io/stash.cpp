@@ -6,14 +6,13 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/sizes.hpp"
 #include "io/descriptor.hpp"
 #include "io/file.hpp"
 
 namespace keg::io {
 
 void Stash::append(std::span<const std::byte> bytes) {
-  if (!file_ && size_ + bytes.size() > sizes().spool) spill();
+  if (!file_ && size_ + bytes.size() > most_in_memory_) spill();
   if (file_) {
     write_all(file_.get(), bytes, file_name_);
   } else {

@@ -5,17 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "core/sizes.hpp"
 #include "io/reader.hpp"
 #include "io/system.hpp"
 
 namespace keg::io {
 
-/// Bytes that can be fetched only once, or only slowly: in memory up to `sizes().spool`, and past that in an
+/// Bytes that can be fetched only once, or only slowly: in memory up to a bound, and past that in an
 /// unnamed file in TMPDIR. One thread uses it at a time.
 class Stash {
  public:
   /// `name` is that of the input.
-  explicit Stash(std::string name) : name_(std::move(name)) {}
+  explicit Stash(std::string name, std::uint64_t most_in_memory = sizes().spool)
+      : name_(std::move(name)), most_in_memory_(most_in_memory) {}
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
   void append(std::span<const std::byte> bytes);
@@ -27,6 +29,7 @@ class Stash {
   void spill();
 
   std::string name_;
+  std::uint64_t most_in_memory_;
   std::vector<std::byte> memory_;
   Fd file_;
   std::string file_name_;

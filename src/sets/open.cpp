@@ -9,6 +9,10 @@
 namespace keg::sets {
 namespace {
 
+constexpr std::string_view kUsualNames[] = {kManifestName, "model.safetensors",
+                                            "model.safetensors.index.json", "pytorch_model.bin",
+                                            "pytorch_model.bin.index.json"};
+
 std::string main_name(const std::string& folder, const std::vector<std::string>& names) {
   const auto is_called = [](std::string_view wanted) {
     return [=](std::string_view name) { return name == wanted; };
@@ -66,8 +70,23 @@ std::string main_name(const std::string& folder, const std::vector<std::string>&
 }  // namespace
 
 File main_file(const Location& folder) {
+  if (store::is_on_site(folder)) {
+    if (formats::by_extension(folder.key()) != nullptr) store::fail_missing(folder);
+    for (const std::string_view name : kUsualNames) {
+      if (io::ReaderPtr reader = store::try_open(folder.child(name)))
+        return {std::move(reader), folder.child(name)};
+    }
+  }
+  std::vector<Store::Entry> entries;
+  try {
+    entries = store::list(folder);
+  } catch (const Error& error) {
+    if (error.code() != Code::kUnsupported) throw;
+  }
+  // In most stores a folder is no more than the start of some keys.
+  if (entries.empty() && !folder.is_local()) store::fail_missing(folder);
   std::vector<std::string> names;
-  for (Store::Entry& entry : store::list(folder)) {
+  for (Store::Entry& entry : entries) {
     if (!entry.is_folder) names.push_back(std::move(entry.name));
   }
   const Location location = folder.child(main_name(folder.name(), names));

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/retry.hpp"
+#include "store/web/site.hpp"
 
 namespace keg::store {
 
@@ -34,6 +35,10 @@ bool exists(const Location& location) {
 
 void fail_missing(const Location& location) {
   throw Error(Code::kNotFound, printable(location.name()) + ": there is no such file or folder", ENOENT);
+}
+
+bool is_on_site(const Location& location) {
+  return dynamic_cast<web::Site*>(location.store().get()) != nullptr;
 }
 
 std::vector<Store::Entry> list(const Location& folder) {

@@ -22,6 +22,8 @@ io::ReaderPtr try_open(const Location& location);
 bool exists(const Location& location);
 [[noreturn]] void fail_missing(const Location& location);
 
+/// Whether its store is one in which asking for a name is surer than listing.
+bool is_on_site(const Location& location);
 /// Sorted by name.
 std::vector<Store::Entry> list(const Location& folder);
 /// For clearing up: a failure is not reported.

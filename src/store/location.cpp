@@ -1,5 +1,7 @@
 #include "core/text.hpp"
-#include "tensorkeg/store.hpp"
+#include "store/web/site.hpp"
+#include "store/web/url.hpp"
+#include "tensorkeg/s3.hpp"
 
 namespace keg {
 namespace {
@@ -10,6 +12,19 @@ std::string in_folder(const std::string& folder, std::string_view name) {
 
 std::string next_to(const std::string& file, std::string_view name) {
   return fmt::format("{}{}", file.substr(0, file.rfind('/') + 1), name);
+}
+
+Location locate(std::string text) {
+  const std::string scheme = web::split_url(text).scheme;
+  if (scheme.empty()) return {Location::local_store(), std::move(text)};
+  if (scheme == "file") return {Location::local_store(), text.substr(text.find("://") + 3)};
+  if (scheme == "s3") return s3_location(text);
+  if (scheme == "http" || scheme == "https") return web::http_location(text);
+  if (scheme == "hf") return web::hub_location(text);
+  fail(Code::kUnsupported,
+       "{}: there is no store for this kind of URL, only for s3, http, https and hf. Python reaches others "
+       "through fsspec",
+       printable(Location::name_of(text)));
 }
 
 }  // namespace
@@ -26,7 +41,7 @@ void Store::remove(const std::string& key) {
   fail(Code::kUnsupported, "{}: its store cannot remove it", printable(key));
 }
 
-Location::Location(std::string path_or_url) : Location(local_store(), std::move(path_or_url)) {}
+Location::Location(std::string path_or_url) : Location(locate(std::move(path_or_url))) {}
 
 Location::Location(std::shared_ptr<Store> store, std::string key, std::string name)
     : store_(std::move(store)), key_(std::move(key)), name_(name.empty() ? key_ : std::move(name)) {
@@ -40,6 +55,16 @@ Location Location::child(std::string_view name) const {
 
 Location Location::sibling(std::string_view name) const {
   return {store_, next_to(key_, name), next_to(name_, name)};
+}
+
+std::string Location::name_of(std::string_view path_or_url) {
+  const web::Url url = web::split_url(path_or_url);
+  if (url.scheme.empty() || url.scheme == "file") return std::string(path_or_url);
+  // In one of fsspec's chains, another URL follows.
+  const std::string rest = fmt::format("{}{}", url.host, url.path);
+  const std::size_t next = rest.find("://") != std::string::npos ? rest.find("::") : std::string::npos;
+  return url.scheme + "://" +
+         (next == std::string::npos ? rest : rest.substr(0, next + 2) + name_of(rest.substr(next + 2)));
 }
 
 }  // namespace keg

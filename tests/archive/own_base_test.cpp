@@ -21,7 +21,6 @@ class OwnBase : public testing::Test {
     const Bytes before = read_file(path);
     EXPECT_FAILS(save(path, state_at(9), {.base = base}), code, "file.keg", "own base");
     EXPECT_FAILS(Writer(path, {.base = base}), code, "own base");
-    EXPECT_FAILS(refuse_own_base(before, {.base = base}), code, "own base");
     EXPECT_TRUE(read_file(path) == before);
   }
   void expect_replaced(const Value& base) const {

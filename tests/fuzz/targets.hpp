@@ -25,10 +25,11 @@ using Targets = std::vector<Target>;
 Targets file_targets();
 Targets codec_targets();
 Targets serial_targets();
+Targets reply_targets();
 
 inline Targets all_targets() {
   Targets all;
-  for (const Targets& part : {file_targets(), codec_targets(), serial_targets()})
+  for (const Targets& part : {file_targets(), codec_targets(), serial_targets(), reply_targets()})
     all.insert(all.end(), part.begin(), part.end());
   return all;
 }

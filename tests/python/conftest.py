@@ -2,9 +2,11 @@
 
 import os
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
+import servers
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,6 +20,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
 )
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["PATH"] += os.pathsep + str(
+    Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "tensorkeg/minio/bin")
+)
+servers.keep_aws_on_loopback()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -42,3 +48,35 @@ def keg():
 def path(tmp_path):
     """Where to save a .keg file, in an empty folder."""
     return tmp_path / "state.keg"
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def boto(minio):
+    import boto3
+
+    return boto3.client("s3", endpoint_url=minio)
+
+
+@pytest.fixture
+def bucket(minio, boto, monkeypatch):
+    """The name of an empty bucket, which s3:// URLs reach."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio)
+    boto.create_bucket(Bucket=(name := f"test-{uuid.uuid4().hex[:8]}"))
+    yield name
+    for page in boto.get_paginator("list_objects_v2").paginate(Bucket=name):
+        for entry in page.get("Contents", []):
+            boto.delete_object(Bucket=name, Key=entry["Key"])
+
+
+@pytest.fixture
+def proxy(minio, bucket, monkeypatch):
+    """It stands between s3:// URLs and the bucket."""
+    with servers.Proxy(minio) as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
+        yield running

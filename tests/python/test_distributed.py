@@ -129,8 +129,6 @@ def test_other_values_and_dtypes(tmp_path):
         dcp.save({"code": print}, storage_writer=StorageWriter(tmp_path))
     with raises("unsupported", "use_collectives"):
         dcp.async_save({}, storage_writer=StorageWriter(tmp_path), use_collectives=False).result()
-    with raises("unsupported", "mounted"):
-        StorageWriter("s3://bucket/run")
     assert tensorkeg.load(tmp_path)["list"] == [1, 2]
 
 

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 from hypothesis import Phase, settings
@@ -199,11 +200,13 @@ def train(state, seed, one_in):
 
 class Machine(RuleBasedStateMachine):
     steps = 0
+    bucket = None
 
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
         self.live = []
+        self.urls = []
         self.files = {}
         self.unchecked = set()
         self.opened = []
@@ -224,6 +227,10 @@ class Machine(RuleBasedStateMachine):
             self.everything_holds()
         finally:
             shutil.rmtree(self.folder)
+            for url in self.urls:
+                system, path = fsspec.core.url_to_fs(url)
+                with contextlib.suppress(FileNotFoundError):
+                    system.rm_file(path)
 
     def keep(self, real, mirror, layout):
         self.live = [*self.live[1 - MOST_LIVE :], Live(real, mirror, layout)]
@@ -433,6 +440,34 @@ class Machine(RuleBasedStateMachine):
                 values_of(live.mirror), by != "socket", {"base": base}, into=live.real, base=live.real
             )
 
+    @rule(
+        which=picks,
+        seed=seeds,
+        format=formats,
+        through=st.sampled_from(["s3", "memory"]),
+        as_delta=st.booleans(),
+        then=st.sampled_from(["load", "open", "fill"]),
+    )
+    def go_through_a_store(self, which, seed, format, through, as_delta, then):
+        live = self.pick(which)
+        # A file that is open must not be replaced, so each has a key of its own.
+        url, base, values = f"{through}://{self.bucket}/{Machine.steps}", None, values_of(live.mirror)
+        self.urls += [url, url + "-delta"]
+        tensorkeg.save(live.real, url, format=format)
+        if as_delta:
+            train(values, seed, 100)
+            url, base = url + "-delta", url
+            tensorkeg.save(values, url, base=base)
+        if then == "load":
+            self.keep_loaded(tensorkeg.load(url, base=base, framework="numpy"), values, live.layout)
+        elif then == "open":
+            file = tensorkeg.open(url, base=base, framework="numpy")
+            self.opened = [*self.opened[-1:], (file, Saved(values, live.layout))]
+        else:
+            target = self.destination_for(values, live.layout, seed, False)
+            with target.filled_with(values):
+                tensorkeg.load_into(url, target.real, base=base, strict=False)
+
     @rule(which=picks)
     def swap(self, which):
         """read_into, between arrays in memory: each gets the values of the next of its shape."""
@@ -498,7 +533,8 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_no_program_meets_a_wrong_value():
+def test_no_program_meets_a_wrong_value(bucket):
+    Machine.bucket = bucket
     # Shrinking a program of large arrays takes many minutes, so it is left to the long runs.
     phases = [Phase.generate, Phase.shrink] if SECONDS else [Phase.generate]
     chosen = settings(max_examples=40, stateful_step_count=25, derandomize=not SECONDS, phases=phases)

@@ -13,7 +13,7 @@ Pages::Pages(const io::Reader& reader, const Locator& locator)
   const std::uint64_t count = table_size / 4;
   bytes_ = std::make_unique_for_overwrite<std::byte[]>(size_ + table_size);
   const bool slow = reader.access(offset_, 0) == io::Reader::Access::kLarge;
-  const bool at_once = size_ <= (slow ? 4 << 20 : 64 << 10);
+  const bool at_once = size_ <= (slow ? 16 << 20 : 64 << 10);
   const std::uint64_t first = at_once ? 0 : size_;
   reader.read(offset_ + first, {bytes_.get() + first, size_ + table_size - first});
   if (!codec::agree(codec::crc32c({bytes_.get() + size_, table_size}), locator.page_table_crc)) {
