@@ -61,10 +61,11 @@ std::string Location::name_of(std::string_view path_or_url) {
   const web::Url url = web::split_url(path_or_url);
   if (url.scheme.empty() || url.scheme == "file") return std::string(path_or_url);
   // In one of fsspec's chains, another URL follows.
-  const std::string rest = fmt::format("{}{}", url.host, url.path);
-  const std::size_t next = rest.find("://") != std::string::npos ? rest.find("::") : std::string::npos;
-  return url.scheme + "://" +
-         (next == std::string::npos ? rest : rest.substr(0, next + 2) + name_of(rest.substr(next + 2)));
+  const std::size_t next = path_or_url.find("::", url.scheme.size());
+  if (next != std::string_view::npos && next < path_or_url.find('?') &&
+      !web::split_url(path_or_url.substr(next + 2)).scheme.empty())
+    return fmt::format("{}::{}", name_of(path_or_url.substr(0, next)), name_of(path_or_url.substr(next + 2)));
+  return fmt::format("{}://{}{}", url.scheme, url.host, url.path);
 }
 
 }  // namespace keg
