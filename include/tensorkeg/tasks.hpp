@@ -12,4 +12,8 @@ namespace keg {
 /// Throws: what the lowest failed task threw, once all have stopped.
 void run_tasks(std::size_t count, int threads, const std::function<void(std::size_t task, int worker)>& work);
 
+/// For a Source, Sink or Store to call while it waits. Throws if the call that this thread works for has been
+/// cancelled or has failed. Let what it throws pass.
+void check_cancelled();
+
 }  // namespace keg

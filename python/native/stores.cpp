@@ -3,11 +3,13 @@
 #include "functions.hpp"
 #include "module.hpp"
 #include "tensorkeg/s3.hpp"
+#include "tensorkeg/tasks.hpp"
 
 // Locations, and the Store that _fsspec.py implements.
 namespace keg::python {
 namespace {
 
+constinit Imported given_up("tensorkeg._fsspec", "GivenUp");
 constinit Imported pause_after("tensorkeg._fsspec", "pause_after");
 
 // Runs Python code. What it raises is retried if it may pass, and otherwise reaches the caller as it is.
@@ -17,6 +19,8 @@ auto in_python(const Call& call) {
   try {
     return call();
   } catch (const nb::python_error& error) {
+    // If that is why it gave up, the call's first failure is the one to report.
+    if (error.matches(*given_up)) without_gil(check_cancelled);
     const nb::object seconds = invoke(*pause_after, error.value());
     if (seconds.is_none()) throw;
     std::throw_with_nested(TryAgain("", 0, std::chrono::seconds(nb::cast<int>(seconds))));
@@ -109,12 +113,15 @@ class PythonStore final : public Store {
 };
 
 Location s3_with_fallback(const nb::bytes& url, nb::object find_keys) {
-  const auto credentials = [find = share(std::move(find_keys))]() -> std::optional<S3Credentials> {
-    if (!nb::is_alive() || Py_IsInitialized() == 0) throw Error(Code::kCancelled, "Python is shutting down");
+  const auto last = std::make_shared<std::optional<S3Credentials>>();
+  const auto credentials = [find = share(std::move(find_keys)), last] {
+    // An upload that is still open at exit has to be aborted.
+    if (!nb::is_alive() || Py_IsInitialized() == 0) return *last;
     const GilHeld gil;
     const nb::object keys = invoke(find.get());
-    if (keys.is_none()) return {};
-    return S3Credentials{to_text(keys[0]), to_text(keys[1]), to_text(keys[2])};
+    last->reset();
+    if (!keys.is_none()) *last = {to_text(keys[0]), to_text(keys[1]), to_text(keys[2])};
+    return *last;
   };
   return s3_location(to_name(url), {.credentials = credentials, .credentials_come_last = true});
 }
@@ -122,6 +129,15 @@ Location s3_with_fallback(const nb::bytes& url, nb::object find_keys) {
 }  // namespace
 
 void bind_stores(nb::module_& module) {
+  module.def("is_cancelled", [] {
+    const GilReleased released;
+    try {
+      check_cancelled();
+      return false;
+    } catch (...) {
+      return true;
+    }
+  });
   nb::class_<Location>(module, "Location")
       .def_static("path",
                   [](const nb::bytes& path) { return Location(Location::local_store(), to_name(path)); })

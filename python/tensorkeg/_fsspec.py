@@ -2,24 +2,27 @@
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
+import re
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from typing import Any
 
 from . import _native
 from ._errors import Error, make_error
 
 # What file systems call the things that change when a file is replaced.
-_VERSION_KEYS = (
-    "size ETag etag generation VersionId version_id md5Hash blob_id xet_hash ino mtime LastModified "
-    "last_modified Last-Modified updated created"
-).split()
+_VERSION_KEYS = re.compile(
+    r"^size$|etag|generation$|version|md5|sha|hash|^(blob_|file)id$|^ino$|mtime|modif|updated|^created$", re.I
+)
 # These hold a file back until its transaction ends. Any other is tried out before it replaces anything.
 _KNOWN_TO_HOLD_BACK = {
     "s3fs.core.S3FileSystem",
+    "huggingface_hub.hf_file_system.HfFileSystem",
     "gcsfs.core.GCSFileSystem",
     "fsspec.implementations.local.LocalFileSystem",
     "fsspec.implementations.memory.MemoryFileSystem",
@@ -59,10 +62,49 @@ def pause_after(error: BaseException) -> int | None:
     return next((min(int(seconds), 3600) for seconds in asked if seconds.isdecimal()), 0)
 
 
+class GivenUp(Exception):
+    """The call that a thread was working for has been cancelled, or has failed."""
+
+
+def _unless_cancelled(call: Callable[[], bytes]) -> bytes:
+    """Ctrl-C stops only the main thread, so the others leave their waiting to one that can be dropped."""
+    if threading.current_thread() is threading.main_thread() or not threading.main_thread().is_alive():
+        return call()
+    future: Future[bytes] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([future], 0.1).done:
+        if _native.is_cancelled():
+            raise GivenUp
+    return future.result()
+
+
+def _means_absent(error: Exception) -> bool:
+    """Some file systems raise FileNotFoundError for any failure at all."""
+    status, cause = _status_of(error), error.__cause__
+    if not isinstance(error, FileNotFoundError) or _missing_container(error):
+        return False
+    is_other = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
+    return status in (404, 410) or (status is None and not is_other and pause_after(error) is None)
+
+
+def _missing_container(error: Exception) -> str | None:
+    cause = error.__cause__ or error.__context__
+    said = f"{getattr(cause, 'response', '')} {getattr(cause, 'error_code', '')}".lower().replace("_", "")
+    return next((code for code in ("NoSuchBucket", "ContainerNotFound") if code.lower() in said), None)
+
+
 class Store:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url, self._options = url, dict(options)
         self.name = _native.Location.name_of(url)
+        self._commit: str | None = None
         self._connect()
 
     def _make_system(self, **more: Any) -> tuple[Any, str]:
@@ -96,29 +138,45 @@ class Store:
         try:
             with self._lock:
                 yield self._system
-        except FileNotFoundError as error:
-            # Some file systems raise it for any failure at all.
-            status, cause = _status_of(error), error.__cause__
-            is_bucket = "NoSuchBucket" in repr(getattr(cause, "response", ""))
-            is_other = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
-            is_unreached = status is None and (is_other or pause_after(error) is not None)
-            if status in (None, 404, 410) and not is_bucket and not is_unreached:
+        except Exception as error:
+            has_secrets = self.name != self._url and "://" in str(error)
+            if _means_absent(error) or not (isinstance(error, FileNotFoundError) or has_secrets):
                 raise
+            status, cause = _status_of(error), error.__cause__ or error
             reason = f"HTTP {status} {getattr(cause, 'message', '')}" if status else type(cause).__name__
-            message = (
-                f"{self.name_of(key)}: cannot read it: {'NoSuchBucket' if is_bucket else reason.strip()}"
-            )
+            message = f"{self.name_of(key)}: cannot read it: {_missing_container(error) or reason.strip()}"
             failure = make_error("io", message, errno.EACCES if status in (401, 403) else 0)
             vars(failure)["pause"] = pause_after(error)
             # The cause's text can hold the URL with its secrets.
             raise failure from None
 
+    def pinned(self, key: str) -> str:
+        """On the Hub, the key in the commit that was there first, so that all shards come from one."""
+        if (
+            not self._url.startswith("hf://")
+            or key.startswith("buckets/")
+            or not hasattr(self._system, "resolve_path")
+        ):
+            return key
+        import huggingface_hub
+
+        place = self._system.resolve_path(key)
+        if self._commit is None:
+            hub = huggingface_hub.HfApi(self._system.endpoint, self._system.token)
+            self._commit = hub.repo_info(
+                place.repo_id, revision=place.revision, repo_type=place.repo_type
+            ).sha
+        kind = "" if place.repo_type == "model" else f"{place.repo_type}s/"
+        return f"{kind}{place.repo_id}@{self._commit}/{place.path_in_repo}".rstrip("/")
+
     def describe(self, key: str) -> dict[str, Any] | None:
         """As it is now, whatever was listed before."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.using(key) as system:
             system.invalidate_cache(key)
-            system.invalidate_cache(system._parent(key))
-            found = system.info(key)
+            # The Hub's has no folder above a repository.
+            with contextlib.suppress(ValueError):
+                system.invalidate_cache(system._parent(key))
+            found = system.info(self.pinned(key))
             return None if found.get("type") == "directory" else found
         return None
 
@@ -127,7 +185,7 @@ class Store:
 
     def list(self, folder: str) -> list[tuple[str, bool]]:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.using(folder) as system:
-            system.invalidate_cache(folder)
+            system.invalidate_cache(folder := self.pinned(folder))
             named = ((entry["name"].rstrip("/"), entry["type"]) for entry in system.ls(folder, detail=True))
             return [
                 (name.rpartition("/")[2], kind == "directory")
@@ -171,7 +229,7 @@ class Store:
             upload.close()
             return self.describe(trial) is None
         finally:
-            upload.abandon()
+            upload.abandon(is_trial=True)
 
 
 class _Object:
@@ -181,13 +239,18 @@ class _Object:
         self.version = _version_of(found)
         self._whole = self._fetch() if found.get("size") is None else None
         self.size = found["size"] if self._whole is None else len(self._whole)
+        with store.using(key) as system:
+            # One that keeps copies reads the copy, and describes the original.
+            if hasattr(system, "pop_from_cache"):
+                with system.open(key) as file:
+                    self.size = file.seek(0, os.SEEK_END)
 
     def _fetch(self, **bounds: int) -> bytes:
         """Few file systems can read a given version, so it is looked at again after each read."""
         data = None
         try:
             with self._store.using(self._key) as system:
-                data = system.cat_file(self._key, **bounds)
+                data = system.cat_file(self._store.pinned(self._key), **bounds)
         except FileNotFoundError:
             pass
         except Exception:
@@ -205,7 +268,7 @@ class _Object:
     def read_at(self, view: memoryview, offset: int) -> int:
         data = self._whole
         if data is None:
-            data = self._fetch(start=offset, end=offset + len(view))
+            data = _unless_cancelled(functools.partial(self._fetch, start=offset, end=offset + len(view)))
         # A server that ignores Range sends it all.
         if len(data) == self.size:
             self._whole = data
@@ -215,7 +278,13 @@ class _Object:
 
 
 def _version_of(found: dict[str, Any]) -> str:
-    return repr([found.get(key) for key in _VERSION_KEYS])
+    return repr(
+        sorted(
+            (key, str(value))
+            for key, value in found.items()
+            if _VERSION_KEYS.search(key) and key != "metageneration"
+        )
+    )
 
 
 class _Upload:
@@ -251,19 +320,21 @@ class _Upload:
         with self._store.using(self._key) as shared:
             shared.invalidate_cache(shared._parent(self._key))
 
-    def abandon(self) -> None:
+    def abandon(self, *, is_trial: bool = False) -> None:
         if self._is_over or self._process != os.getpid():
             return
         self._is_over = True
         from fsspec.spec import AbstractBufferedFile
 
+        was_closed = self._file.closed
         try:
             self._transaction.complete(commit=False)
         finally:
-            # Closing one of these, as dropping it does, can commit it.
-            if isinstance(self._file, AbstractBufferedFile):
+            # Closing one of these, as dropping it does, can commit it. What is there till then is another's.
+            is_held = isinstance(self._file, AbstractBufferedFile) and not self._file.closed
+            if is_held:
                 self._file.closed = True
-            elif self._is_new:
+            elif self._is_new and not was_closed:
                 self._file.close()
-            if self._is_new and self._store.describe(self._key) is not None:
+            if self._is_new and not is_held and (is_trial or not was_closed):
                 self._store.remove(self._key)

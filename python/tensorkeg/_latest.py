@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -38,5 +39,6 @@ def latest_checkpoint(
         return None
     if _places.local_path(folder) is not None:
         return pathlib.Path(os.fsdecode(path))
-    # The name that came back lacks any password.
-    return f"{folder!s}{'' if str(folder).endswith('/') else '/'}{os.fsdecode(path).rpartition('/')[2]}"
+    # The name that came back lacks any password. In one of fsspec's chains, the folder's part comes first.
+    start, rest = re.split(r"(?=::\w+://)|$", str(folder), maxsplit=1)
+    return f"{start}{'' if start.endswith('/') else '/'}{os.fsdecode(path).rpartition('/')[2]}{rest}"

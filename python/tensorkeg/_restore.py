@@ -222,7 +222,8 @@ class Restoring:
 
     def _find(self, path: _Keys) -> tuple[Any, Any, _Keys, Any]:
         """The last dict or list on the way to `path`, its key, the keys after that, and the value there."""
-        holder, key, inner, value = None, None, (), self._obj
+        holder, key, value = None, None, self._obj
+        inner: _Keys = ()
         steps = iter(path)
         for step in steps:
             while isinstance(value, Record):
@@ -230,7 +231,7 @@ class Restoring:
             value = vars(value) if type(value) is argparse.Namespace else value
             value = self._modules[id(value)][1] if id(value) in self._modules else value
             if isinstance(value, tuple):
-                inner, value = (*inner, step), value[step]
+                inner, value = (*inner, step), value[int(step)]
                 continue
             holder, key, inner = value, step, ()
             if isinstance(value, dict) and (keys := self._keys_by_position(value)):

@@ -40,6 +40,10 @@ Map to_tree(const std::vector<Piece>& pieces, const std::string& folder) {
 // torch's reader would go on loading its own checkpoint, with no word of the newer one.
 void make_own_folder(const Location& folder, bool durable) {
   folder.store()->make_folder(folder.key(), durable);
+  // A store lets a key be both, and a load would go on taking the object.
+  if (!folder.is_local() && store::look(folder).file)
+    fail(Code::kInvalidArgument, "{}: it is a file, not a folder. Save under another name, or remove it",
+         printable(folder.name()));
   if (!store::exists(folder.child(sets::kTorchMetadataName))) return;
   fail(Code::kUnsupported,
        "{}: the folder holds a checkpoint of torch's own writer. Save into another, or remove it",

@@ -2,6 +2,8 @@
 
 #include <functional>
 
+#include "tensorkeg/tasks.hpp"
+
 // Cancelling for the work that has no engine::Control: waiting on a pipe, and decoding a long header.
 namespace keg {
 
@@ -18,8 +20,6 @@ class CancelScope {
   const std::function<bool()>* outer_;
 };
 
-/// Throws kCancelled, or what the callback throws.
-void check_cancelled();
 /// For each step of a long loop: it asks once in some thousands.
 void check_cancelled_at_times();
 

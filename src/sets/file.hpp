@@ -5,7 +5,7 @@
 
 #include "engine/control.hpp"
 #include "io/reader.hpp"
-#include "tensorkeg/store.hpp"
+#include "store/access.hpp"
 
 namespace keg::sets {
 
@@ -14,6 +14,20 @@ struct File {
   /// Where its siblings are, if it came from a store.
   std::optional<Location> location{};
 };
+
+/// Runs `open`, which opens the shards that `file` lists. If one is gone because the set has been saved over
+/// meanwhile, the error says so, and does not pass for absence.
+template <class Open>
+auto with_shards(const File& file, const Open& open) {
+  try {
+    return open();
+  } catch (const Error& error) {
+    const io::ReaderPtr now =
+        error.code() == Code::kNotFound && file.location ? store::try_open(*file.location) : nullptr;
+    if (now && now->stamp() != file.reader->stamp()) io::fail_replaced(file.reader->name());
+    throw;
+  }
+}
 
 /// Runs `visit` for each of `count` files beside `member`: many at once, unless they are local.
 inline void for_each_shard(const Location& member, std::size_t count, int threads,

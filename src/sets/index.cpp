@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "core/tree.hpp"
-#include "formats/json.hpp"
+#include "io/json.hpp"
 #include "store/access.hpp"
 
 namespace keg::sets {
@@ -15,7 +15,7 @@ namespace {
 using WeightMap = std::vector<std::pair<std::string, std::string>>;
 
 WeightMap parse_weight_map(const io::Reader& index, const Limits& limits) {
-  using Event = formats::JsonEvent;
+  using Event = io::JsonEvent;
   if (index.size() > limits.max_header_bytes) {
     index.fail(Code::kLimit, "the index takes more than {} bytes (the limit max_header_bytes)",
                limits.max_header_bytes);
@@ -25,21 +25,21 @@ WeightMap parse_weight_map(const io::Reader& index, const Limits& limits) {
   WeightMap weights;
   bool inside = false;
   bool found = false;
-  formats::parse_json(
-      formats::without_byte_order_mark(as_text(text)), index, "the index", 128, [&](const Event& event) {
-        if (event.depth == 1 && event.kind == Event::kKey) inside = event.text == "weight_map";
-        if (!inside) return;
-        found = found || (event.depth == 1 && event.kind == Event::kObject);
-        if (event.depth < 2) return;
-        if (event.kind == Event::kKey) {
-          counted.add_entries(1);
-          weights.emplace_back(event.text, "");
-        } else if (event.kind == Event::kString && !weights.empty()) {
-          weights.back().second = event.text;
-        } else {
-          index.fail(Code::kCorrupt, "its weight_map is not a map from tensors to file names");
-        }
-      });
+  io::parse_json(formats::without_byte_order_mark(as_text(text)), index, "the index", 128,
+                 [&](const Event& event) {
+                   if (event.depth == 1 && event.kind == Event::kKey) inside = event.text == "weight_map";
+                   if (!inside) return;
+                   found = found || (event.depth == 1 && event.kind == Event::kObject);
+                   if (event.depth < 2) return;
+                   if (event.kind == Event::kKey) {
+                     counted.add_entries(1);
+                     weights.emplace_back(event.text, "");
+                   } else if (event.kind == Event::kString && !weights.empty()) {
+                     weights.back().second = event.text;
+                   } else {
+                     index.fail(Code::kCorrupt, "its weight_map is not a map from tensors to file names");
+                   }
+                 });
   if (!found)
     index.fail(Code::kUnknownFormat, "it is a JSON document with no weight_map, not a file of tensors");
   return weights;
@@ -139,6 +139,7 @@ class ShardedIndex final : public formats::Index {
  private:
   void open_all(const store::Siblings& siblings, const ReadOptions& options) {
     std::vector<decltype(shards_)::value_type*> all;
+    all.reserve(shards_.size());
     for (auto& one : shards_) all.push_back(&one);
     for_each_shard(siblings.member(), all.size(), options.threads, [&](std::size_t i) {
       const io::ReaderPtr reader = siblings.open(all[i]->first);
@@ -173,8 +174,9 @@ formats::Opened open_index(const File& index, const ReadOptions& options) {
                        "it is JSON, not a file of tensors. If it is an index of shards, open it by its path");
   }
   const store::Siblings siblings(*index.location);
-  return ShardedIndex::finish(std::make_unique<ShardedIndex>(*index.reader, siblings, options),
-                              index.reader->stamp());
+  return ShardedIndex::finish(
+      with_shards(index, [&] { return std::make_unique<ShardedIndex>(*index.reader, siblings, options); }),
+      index.reader->stamp());
 }
 
 }  // namespace keg::sets

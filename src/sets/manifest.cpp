@@ -160,7 +160,8 @@ bool is_manifest(const formats::Opened& opened) {
 }
 
 formats::Opened open_manifest(const File& file, formats::Opened& manifest, const ReadOptions& options) {
-  auto index = std::make_unique<MergedIndex>(file, std::move(manifest.index), options);
+  auto index = with_shards(
+      file, [&] { return std::make_unique<MergedIndex>(file, std::move(manifest.index), options); });
   index->has_checksum = true;
   const std::uint64_t bytes = index->shards().bytes();
   return {manifest.format, std::move(index), bytes, manifest.stamp};
@@ -169,8 +170,9 @@ formats::Opened open_manifest(const File& file, formats::Opened& manifest, const
 Sharded open_pieces(const File& file, const ReadOptions& options) {
   formats::Opened opened = formats::open_file(file.reader, options);
   if (!is_manifest(opened)) file.reader->fail(Code::kMismatch, "it is not a sharded checkpoint");
-  const MergedIndex index(file, std::move(opened.index), options);
-  return {index.shards().pieces(), index.metadata()};
+  const auto index = with_shards(
+      file, [&] { return std::make_unique<MergedIndex>(file, std::move(opened.index), options); });
+  return {index->shards().pieces(), index->metadata()};
 }
 
 }  // namespace keg::sets

@@ -64,7 +64,7 @@ std::unique_ptr<io::Target> create(const Location& location, const UploadOptions
 
 std::optional<Occupant> occupant_of(const Location& location) {
   if (!location.is_local()) {
-    const io::ReaderPtr object = try_open(location);
+    io::ReaderPtr object = try_open(location);
     return object ? std::optional(Occupant{{}, object->size(), [object] { return object; }}) : std::nullopt;
   }
   const std::string& path = location.key();

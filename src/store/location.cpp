@@ -65,7 +65,12 @@ std::string Location::name_of(std::string_view path_or_url) {
   if (next != std::string_view::npos && next < path_or_url.find('?') &&
       !web::split_url(path_or_url.substr(next + 2)).scheme.empty())
     return fmt::format("{}::{}", name_of(path_or_url.substr(0, next)), name_of(path_or_url.substr(next + 2)));
-  return fmt::format("{}://{}{}", url.scheme, url.host, url.path);
+  // Azure's schemes have the container there.
+  const bool has_container =
+      (url.scheme.starts_with("abfs") || url.scheme.starts_with("wasb") || url.scheme == "az") &&
+      !url.user_info.empty() && url.user_info.find(':') == std::string_view::npos;
+  return fmt::format("{}://{}{}{}", url.scheme, has_container ? fmt::format("{}@", url.user_info) : "",
+                     url.host, url.path);
 }
 
 }  // namespace keg

@@ -10,7 +10,7 @@ target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   # RapidJSON 1.1 adds to a null pointer when it first grows a stack.
-  set(json formats/json.cpp formats/safetensors/write.cpp store/web/replies.cpp)
+  set(json io/json.cpp formats/safetensors/write.cpp)
   list(TRANSFORM json PREPEND ${PROJECT_SOURCE_DIR}/src/)
   set_source_files_properties(${json} TARGET_DIRECTORY tensorkeg
     PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)

@@ -52,6 +52,12 @@ class Azure:
         return Answer(201)
 
 
+def options_for(server):
+    key = base64.b64encode(b"dummy").decode()
+    connection = f"DefaultEndpointsProtocol=http;AccountName=a;AccountKey={key};BlobEndpoint={server.url}/a;"
+    return {"connection_string": connection, "blocksize": 1 << 22}
+
+
 def interrupt(url, **options):
     with pytest.raises(KeyboardInterrupt), tensorkeg.Writer(url, **options) as writer:
         writer.add("w", np.ones(3 << 20))
@@ -60,17 +66,12 @@ def interrupt(url, **options):
 
 def test_adlfs_never_publishes_a_part_of_a_file():
     with servers.Server(azure := Azure()) as server:
-        key = base64.b64encode(b"dummy").decode()
-        connection = (
-            f"DefaultEndpointsProtocol=http;AccountName=a;AccountKey={key};BlobEndpoint={server.url}/a;"
-        )
-        url, options = (
-            "az://box/a.keg",
-            {"storage_options": {"connection_string": connection, "blocksize": 1 << 22}},
-        )
+        url, options = "az://box/a.keg", {"storage_options": options_for(server)}
         interrupt(url, **options)
         assert not azure.blobs
+        earlier = tensorkeg.Writer(url, **options)
         tensorkeg.save(OLD, url, **options)
+        earlier.discard()
         with raises("unsupported", url, "`atomic` off"):
             tensorkeg.save(NEW, url, **options)
         assert azure.blobs == {"/a/box/a.keg": tensorkeg.dumps(OLD)}
@@ -103,5 +104,20 @@ def test_an_earlier_listing_hides_nothing(bucket, minio):
 
 def test_a_file_in_an_archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
-        archive.writestr("a.keg", tensorkeg.dumps(NEW))
-    assert_same(tensorkeg.load(f"zip://a.keg::file://{tmp_path}/all.zip"), NEW)
+        archive.writestr("run/1.keg", tensorkeg.dumps(NEW))
+    assert_same(tensorkeg.load(tensorkeg.latest_checkpoint(f"zip://run::file://{tmp_path}/all.zip")), NEW)
+
+
+def test_a_missing_container_is_no_empty_run():
+    with (
+        servers.Server(lambda request: Answer(404, {"x-ms-error-code": "ContainerNotFound"})) as server,
+        raises("io", "ContainerNotFound"),
+    ):
+        tensorkeg.latest_checkpoint("az://box/run", storage_options=options_for(server))
+
+
+def test_a_cached_copy_is_read_whole(bucket):
+    tensorkeg.save(OLD, url := f"s3://{bucket}/a.keg")
+    assert_same(tensorkeg.load(f"simplecache::{url}"), OLD)
+    tensorkeg.save(NEW, url)
+    assert_same(tensorkeg.load(f"simplecache::{url}"), OLD)

@@ -195,24 +195,26 @@ def test_an_object_that_is_replaced_during_a_read(proxy, boto, bucket, how, name
 
 
 @pytest.mark.parametrize("fault", [STALL, s3_error(503, "SlowDown", {"retry-after": 100})])
-@pytest.mark.parametrize("call", ["load", "save", "convert"])
+@pytest.mark.parametrize("call", ["load", "load through fsspec", "save", "convert"])
 def test_ctrl_c_ends_a_wait_and_its_upload(proxy, boto, bucket, keg, path, fault, call):
     url, stuck = f"s3://{bucket}/a.keg", threading.Event()
     tensorkeg.save(OLD, url)
     tensorkeg.save(NEW, path)
 
     def hold(number, request, forward):
-        if number < 2 or request.method == "DELETE":
+        if number < (7 if "fsspec" in call else 2) or request.method in ("DELETE", "HEAD"):
             return forward(request)
         stuck.set()
         return fault
 
     proxy.start_over(hold)
+    options = {"endpoint_url": proxy.url} if "fsspec" in call else None
     code = (
-        f"import tensorkeg as k; k.load({url!r})"
-        if call == "load"
-        else f"import tensorkeg as k; k.save(k.load({str(path)!r}), {url!r})"
+        f"k.load({url!r}, storage_options={options})"
+        if "load" in call
+        else f"k.save(k.load({str(path)!r}), {url!r})"
     )
+    code = f"import tensorkeg as k; {code}"
     command = [keg, "convert", path, url] if call == "convert" else [sys.executable, "-c", code]
     environment = {**os.environ, "TENSORKEG_STALL_SECONDS": "170"}
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment) as process:
@@ -230,3 +232,35 @@ def test_a_writer_that_is_discarded_leaves_no_upload(boto, bucket):
         assert open_uploads(boto, bucket)
         raise ZeroDivisionError
     assert not open_uploads(boto, bucket)
+
+
+def test_an_earlier_upload_of_another_writer_is_left_alone(proxy, boto, bucket):
+    theirs = boto.create_multipart_upload(Bucket=bucket, Key="a.keg")["UploadId"]
+    time.sleep(3.1)
+    proxy.start_over(at(0, lost))
+    tensorkeg.save(OLD, f"s3://{bucket}/a.keg")
+    assert [upload["UploadId"] for upload in open_uploads(boto, bucket)] == [theirs]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_folder_that_is_saved_over_while_it_is_opened_is_not_absent(minio, proxy, bucket):
+    def save():
+        writer = StorageWriter(f"s3://{bucket}/run/step-2", storage_options={"endpoint_url": minio})
+        dcp.save({"w": torch.ones(9)}, storage_writer=writer)
+
+    def save_first(number, request, forward):
+        if "/shard-" in request.path:
+            save()
+        return forward(request)
+
+    save()
+    proxy.start_over(save_first)
+    with raises("io", "replaced"):
+        tensorkeg.latest_checkpoint(f"s3://{bucket}/run")
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_folder_is_not_saved_behind_an_object(bucket):
+    tensorkeg.save(1, f"s3://{bucket}/step-1")
+    with pytest.raises(dcp.CheckpointException, match="not a folder"):
+        dcp.save({"w": torch.ones(9)}, storage_writer=StorageWriter(f"s3://{bucket}/step-1"))

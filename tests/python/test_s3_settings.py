@@ -118,6 +118,14 @@ s3 =
         tensorkeg.load("s3://b/k")
 
 
+def test_the_command_does_not_pass_over_fsspecs_endpoint(server, keg, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    for name in ("FSSPEC_S3_ENDPOINT_URL", "https_proxy"):
+        monkeypatch.setenv(name, server.url)
+    done = subprocess.run([keg, "ls", "s3://b/k"], capture_output=True, text=True)
+    assert "set AWS_ENDPOINT_URL" in done.stderr and not server.requests
+
+
 def test_aws_own_addresses(monkeypatch):
     """A proxy on loopback is told each host, and connects to none."""
     monkeypatch.delenv("AWS_ENDPOINT_URL")

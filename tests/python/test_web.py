@@ -140,6 +140,18 @@ def test_a_refusal_is_not_absence_and_shows_no_secret(monkeypatch, options, stat
 
 
 @both_ways
+def test_a_later_refusal_shows_no_secret(options):
+    with servers.Server(lambda request: ranged(request, DATA, etag='"1"')) as server:
+        file = tensorkeg.open(server.url + "/a.keg?signature=hidden", storage_options=options)
+        server.answer = lambda request: (
+            Answer(403) if "range" in request.headers else ranged(request, DATA, etag='"1"')
+        )
+        with raises("io", "HTTP 403") as caught:
+            file.read()
+    assert "hidden" not in str(caught.getrepr(style="native"))
+
+
+@both_ways
 def test_one_503_does_not_end_a_load(options):
     def answer(request):
         return Answer(503) if len(server.requests) == 3 else ranged(request, DATA, etag='"1"')
@@ -205,20 +217,25 @@ class Hub:
 
     def answer(self, request):
         path, _, cursor = request.path.partition("?cursor=")
-        before, found, rest = path.partition("/org/model/")
+        path = path.partition("?")[0]
+        before, found, rest = (path + "/revision/main" * path.endswith("/model")).partition("/org/model/")
         if not found or (before == "/datasets" and request.headers.get("authorization") != "Bearer hf_token"):
             return Answer(401, {"x-error-code": "RepoNotFound", "x-error-message": "Invalid credentials"})
         action, revision, name = map(urllib.parse.unquote, [*rest.split("/", 2), ""][:3])
         if (files := self.commits.get(commit := self.refs.get(revision, revision))) is None:
             return Answer(404, {"x-error-code": "RevisionNotFound"})
         if action == "revision":
-            return Answer(200, {}, json.dumps({"sha": commit}).encode())
+            return Answer(200, {}, json.dumps({"id": "org/model", "sha": commit}).encode())
+        entries = {
+            one: {"type": "file", "path": one, "size": len(data), "oid": "0"} for one, data in files.items()
+        }
+        if action == "paths-info":
+            asked = urllib.parse.parse_qs(request.body.decode())["paths"]
+            return Answer(200, {}, json.dumps([entries[one] for one in asked if one in files]).encode())
         if action == "tree":
             paths = [one for one in files if one.startswith(name)][(at := int(cursor or 0)) :]
             link = {"link": f'<{self.server.url}{path}?cursor={at + 1}>; rel="next"'} if paths[1:] else {}
-            return Answer(
-                200, link, json.dumps([{"type": "file", "path": one} for one in paths[:1]]).encode()
-            )
+            return Answer(200, link, json.dumps([entries[one] for one in paths[:1]]).encode())
         if name not in files:
             return Answer(404, {"x-error-code": "EntryNotFound", "x-repo-commit": commit})
         if len(files[name]) < 1000:
@@ -269,14 +286,17 @@ def test_spellings(hub, end, ref, inside):
     assert tensorkeg.load(f"hf://models/org/model{end}{inside}") == ("sub" if "sub" in inside else ref)
 
 
-def test_all_shards_come_from_one_commit(hub):
+@pytest.mark.parametrize("through_fsspec", [False, True])
+def test_all_shards_come_from_one_commit(hub, through_fsspec):
     def pushing(request):
         answer = hub.answer(request)
-        hub.push(sharded({name: array + 1 for name, array in STATE.items()}))
+        if "resolve" in request.path:
+            hub.push(sharded({name: array + 1 for name, array in STATE.items()}))
         return answer
 
     hub.server.answer = pushing
-    assert_same(tensorkeg.load("hf://org/model"), STATE)
+    options = {"endpoint": hub.server.url, "token": False} if through_fsspec else None
+    assert_same(tensorkeg.load("hf://org/model", storage_options=options), STATE)
 
 
 def test_a_signed_url_that_has_expired_is_resolved_again(hub):

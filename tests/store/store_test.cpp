@@ -182,6 +182,7 @@ TEST(Store, ShardsThatAreReopenedMustBeTheSameWhereverTheProcessGoes) {
 TEST(Location, NamesHoldNoSecrets) {
   const std::pair<const char*, const char*> cases[] = {
       {"a/b?c@d", "a/b?c@d"},
+      {"abfs://box@account/a?sig=1", "abfs://box@account/a"},
       {"https://me:p@ss@host:8/a@b?sig=1#x", "https://host:8/a@b"},
       {"http://[::1]:80/a", "http://[::1]:80/a"},
       {"s3://KEY:se/cret@bucket/a?b#c", "s3://bucket/a?b#c"},

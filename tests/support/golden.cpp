@@ -1,25 +1,25 @@
 #include "support/golden.hpp"
 
 #include "core/text.hpp"
-#include "formats/json.hpp"
+#include "io/json.hpp"
 
 namespace keg::test {
 namespace {
 
-using formats::JsonEvent;
+using io::JsonEvent;
 
-Value value_of(const JsonEvent& event) {
+Value value_of(const io::JsonEvent& event) {
   const std::string text(event.text);
   switch (event.kind) {
-    case JsonEvent::kObject:
+    case io::JsonEvent::kObject:
       return Map();
-    case JsonEvent::kArray:
+    case io::JsonEvent::kArray:
       return List();
-    case JsonEvent::kString:
+    case io::JsonEvent::kString:
       return text;
-    case JsonEvent::kBool:
+    case io::JsonEvent::kBool:
       return text == "true";
-    case JsonEvent::kNumber:
+    case io::JsonEvent::kNumber:
       if (text.find_first_of(".eE") != std::string::npos) return std::stod(text);
       return text.starts_with('-') ? Value(std::stoll(text)) : Value(std::stoull(text));
     default:
@@ -35,18 +35,17 @@ List manifest_files(const std::string& folder) {
   std::vector<Value*> parents{&root};
   std::string key;
   const auto reader = io::memory_reader(folder, {text.data()}, text.size());
-  formats::parse_json(
-      as_text(text), *reader, "the manifest", Limits{}.max_depth, [&](const JsonEvent& event) {
-        if (event.kind == JsonEvent::kKey) {
-          key = event.text;
-        } else if (event.kind != JsonEvent::kEnd) {
-          parents.resize(event.depth + 1);
-          Value& parent = *parents.back();
-          Value& child = parent.kind() == Value::Kind::kMap ? parent[key] : parent.as_list().emplace_back();
-          child = value_of(event);
-          parents.push_back(&child);
-        }
-      });
+  io::parse_json(as_text(text), *reader, "the manifest", Limits{}.max_depth, [&](const io::JsonEvent& event) {
+    if (event.kind == io::JsonEvent::kKey) {
+      key = event.text;
+    } else if (event.kind != io::JsonEvent::kEnd) {
+      parents.resize(event.depth + 1);
+      Value& parent = *parents.back();
+      Value& child = parent.kind() == Value::Kind::kMap ? parent[key] : parent.as_list().emplace_back();
+      child = value_of(event);
+      parents.push_back(&child);
+    }
+  });
   return root.at({0, "files"}).as_list();
 }
 

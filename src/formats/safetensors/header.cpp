@@ -5,8 +5,8 @@
 
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
-#include "formats/json.hpp"
 #include "formats/safetensors/safetensors.hpp"
+#include "io/json.hpp"
 
 namespace keg::formats::safetensors {
 namespace {
@@ -17,12 +17,12 @@ class Parser {
 
   Header header;
 
-  void visit(const JsonEvent& event) {
+  void visit(const io::JsonEvent& event) {
     if (event.depth == 0) {
-      if (event.kind != JsonEvent::kObject && event.kind != JsonEvent::kEnd) {
+      if (event.kind != io::JsonEvent::kObject && event.kind != io::JsonEvent::kEnd) {
         reader_.fail(Code::kCorrupt, "the header is not a JSON object");
       }
-    } else if (event.depth == 1 && event.kind == JsonEvent::kKey) {
+    } else if (event.depth == 1 && event.kind == io::JsonEvent::kKey) {
       counted_.add_entries(1);
       in_metadata_ = event.text == kMetadataKey;
       if (in_metadata_ && std::exchange(saw_metadata_, true)) {
@@ -38,19 +38,19 @@ class Parser {
  private:
   enum Field { kOther = 0, kDType = 1, kShape = 2, kOffsets = 4 };
 
-  void metadata(const JsonEvent& event) {
-    if (event.depth == 1 && event.kind == JsonEvent::kObject) {
+  void metadata(const io::JsonEvent& event) {
+    if (event.depth == 1 && event.kind == io::JsonEvent::kObject) {
       header.metadata = Map();
-    } else if (event.kind == JsonEvent::kKey) {
+    } else if (event.kind == io::JsonEvent::kKey) {
       key_ = event.text;
-    } else if (event.depth == 2 && event.kind == JsonEvent::kString) {
+    } else if (event.depth == 2 && event.kind == io::JsonEvent::kString) {
       counted_.add_entries(1);
       if (!header.metadata.as_map().insert(key_, event.text)) {
         reader_.fail(Code::kCorrupt, "the metadata key {} appears twice", quote(key_));
       }
     } else if (event.depth == 2) {
       reader_.fail(Code::kCorrupt, "the metadata value of {} is not a string", quote(key_));
-    } else if (event.kind != JsonEvent::kEnd && event.kind != JsonEvent::kNull) {
+    } else if (event.kind != io::JsonEvent::kEnd && event.kind != io::JsonEvent::kNull) {
       reader_.fail(Code::kCorrupt, "the metadata is not a JSON object");
     }
   }
@@ -59,12 +59,12 @@ class Parser {
     reader_.fail(code, "tensor {}: {}", quote(header.items.back().name), problem);
   }
 
-  void item(const JsonEvent& event) {
+  void item(const io::JsonEvent& event) {
     Header::Item& item = header.items.back();
     if (event.depth == 1) {
-      if (event.kind == JsonEvent::kEnd) return finish(item);
-      if (event.kind != JsonEvent::kObject) wrong("its entry in the header is not a JSON object");
-    } else if (event.depth == 2 && event.kind == JsonEvent::kKey) {
+      if (event.kind == io::JsonEvent::kEnd) return finish(item);
+      if (event.kind != io::JsonEvent::kObject) wrong("its entry in the header is not a JSON object");
+    } else if (event.depth == 2 && event.kind == io::JsonEvent::kKey) {
       field_ = event.text == "dtype"          ? kDType
                : event.text == "shape"        ? kShape
                : event.text == "data_offsets" ? kOffsets
@@ -73,7 +73,7 @@ class Parser {
       seen_ |= field_;
       numbers_.clear();
     } else if (field_ == kDType) {
-      if (event.kind != JsonEvent::kString) wrong("its dtype is not a string");
+      if (event.kind != io::JsonEvent::kString) wrong("its dtype is not a string");
       const std::optional<DType> dtype = dtype_called(event.text);
       if (!dtype)
         wrong(fmt::format("the dtype {} is not known to this release", quote(event.text)),
@@ -84,9 +84,9 @@ class Parser {
     }
   }
 
-  void numbers(const JsonEvent& event, Header::Item& item) {
-    if (event.depth == 2 && event.kind == JsonEvent::kArray) return;
-    if (event.kind == JsonEvent::kEnd) {
+  void numbers(const io::JsonEvent& event, Header::Item& item) {
+    if (event.depth == 2 && event.kind == io::JsonEvent::kArray) return;
+    if (event.kind == io::JsonEvent::kEnd) {
       if (field_ == kShape) {
         item.shape = numbers_;
         return;
@@ -98,7 +98,7 @@ class Parser {
     }
     std::int64_t number = -1;
     const char* end = event.text.data() + event.text.size();
-    if (event.depth != 3 || event.kind != JsonEvent::kNumber ||
+    if (event.depth != 3 || event.kind != io::JsonEvent::kNumber ||
         std::from_chars(end - event.text.size(), end, number).ptr != end || number < 0) {
       wrong(fmt::format("its {} must be a list of whole numbers from 0 to 2^63",
                         field_ == kShape ? "shape" : "data_offsets"));
@@ -133,7 +133,8 @@ Header parse_header(std::string_view json, const io::Reader& reader, const Limit
   // A sound header is three deep, whatever the limit on trees.
   constexpr std::uint32_t kDeepest = 128;
   Parser parser(reader, limits);
-  parse_json(json, reader, "the header", kDeepest, [&](const JsonEvent& event) { parser.visit(event); });
+  io::parse_json(json, reader, "the header", kDeepest,
+                 [&](const io::JsonEvent& event) { parser.visit(event); });
   return std::move(parser.header);
 }
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/text.hpp"
-#include "formats/json.hpp"
+#include "io/json.hpp"
 
 namespace keg::formats::tfrs {
 namespace {
@@ -21,10 +21,10 @@ class Parser {
  public:
   Parser(const io::Reader& reader, std::string_view what) : reader_(reader), what_(what) {}
 
-  void take(const JsonEvent& event) {
-    if (event.kind == JsonEvent::kEnd) return;
-    if (event.depth == 0 && event.kind != JsonEvent::kObject) refuse("it is not a JSON object");
-    if (event.kind == JsonEvent::kKey) {
+  void take(const io::JsonEvent& event) {
+    if (event.kind == io::JsonEvent::kEnd) return;
+    if (event.depth == 0 && event.kind != io::JsonEvent::kObject) refuse("it is not a JSON object");
+    if (event.kind == io::JsonEvent::kKey) {
       (event.depth == 1 ? member_ : field_) = event.text;
     } else if (event.depth == 1) {
       take_member(event);
@@ -45,25 +45,25 @@ class Parser {
     reader_.fail(Code::kCorrupt, "{}: {}", what_, problem);
   }
 
-  void take_member(const JsonEvent& value) {
+  void take_member(const io::JsonEvent& value) {
     if (member_ == "fields") {
-      if (value.kind != JsonEvent::kObject) refuse("\"fields\" is not an object");
+      if (value.kind != io::JsonEvent::kObject) refuse("\"fields\" is not an object");
     } else if (member_ == "requires_grad") {
-      if (value.kind != JsonEvent::kBool) refuse("\"requires_grad\" is not true or false");
+      if (value.kind != io::JsonEvent::kBool) refuse("\"requires_grad\" is not true or false");
       meta_.requires_grad = value.text == "true";
     } else if (member_ != kName && member_ != kCreatedAt) {
       return;
-    } else if (value.kind == JsonEvent::kString) {
+    } else if (value.kind == io::JsonEvent::kString) {
       (member_ == kName ? meta_.name : meta_.created_at) = value.text;
-    } else if (value.kind != JsonEvent::kNull) {
+    } else if (value.kind != io::JsonEvent::kNull) {
       refuse(quote(member_) + " is not a string or null");
     }
     if (!seen_.insert(member_).second) refuse("it has " + quote(member_) + " twice");
   }
 
   // Of fields with one key, the last wins.
-  void take_field(const JsonEvent& value) {
-    if (value.kind != JsonEvent::kString) refuse("field " + quote(field_) + " is not a string");
+  void take_field(const io::JsonEvent& value) {
+    if (value.kind != io::JsonEvent::kString) refuse("field " + quote(field_) + " is not a string");
     const auto [place, is_new] = places_.emplace(field_, meta_.fields.size());
     if (is_new) meta_.fields.emplace_back(field_, "");
     meta_.fields[place->second].second = value.text;
@@ -106,8 +106,8 @@ Meta parse_meta(std::string_view json, const io::Reader& reader, std::string_vie
                 const Limits& limits) {
   Parser parser(reader, what);
   // The section itself takes two levels.
-  parse_json(json, reader, what, std::max(limits.max_depth, 2U),
-             [&](const JsonEvent& event) { parser.take(event); });
+  io::parse_json(json, reader, what, std::max(limits.max_depth, 2U),
+                 [&](const io::JsonEvent& event) { parser.take(event); });
   return parser.finish();
 }
 

@@ -40,6 +40,7 @@ class Bucket final : public Store {
 
   std::vector<Entry> list(const std::string& folder) override {
     const web::Subject subject = client_->subject(folder, "list it");
+    Multipart::clear_leftovers(*client_);
     const std::string prefix = folder.empty() || folder.ends_with('/') ? folder : folder + "/";
     Call call{
         "GET", "", {{"list-type", "2"}, {"delimiter", "/"}, {"encoding-type", "url"}, {"prefix", prefix}}};

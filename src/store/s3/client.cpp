@@ -30,8 +30,8 @@ Client::State Client::current() {
 web::Request Client::request_for(const Call& call, const State& state) const {
   const std::string endpoint = !settings_.endpoint.empty()
                                    ? settings_.endpoint
-                                   : fmt::format("https://s3.{}.amazonaws.com{}", state.region,
-                                                 state.region.starts_with("cn-") ? ".cn" : "");
+                                   : fmt::format("https://{}.{}.amazonaws.com{}", settings_.service,
+                                                 state.region, state.region.starts_with("cn-") ? ".cn" : "");
   const web::Url url = web::split_url(endpoint);
   std::string_view host = url.host;
   if (host.ends_with(url.scheme == "https" ? ":443" : ":80")) host = host.substr(0, host.rfind(':'));

@@ -1,5 +1,7 @@
 #include "store/s3/multipart.hpp"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <random>
 #include <utility>
@@ -8,6 +10,7 @@
 #include "core/retry.hpp"
 #include "core/text.hpp"
 #include "store/s3/signature.hpp"
+#include "store/web/libraries.hpp"
 
 namespace keg::s3 {
 namespace {
@@ -51,21 +54,30 @@ struct Multipart::Leftover {
   std::shared_ptr<Client> client;
   std::string key;
   std::string id;
-  bool may_have_strays;
+  std::optional<std::chrono::steady_clock::time_point> strays_since;
   int refusals_left = 3;
 
-  // Nothing tells a stray from another writer's upload but that it has no parts. If that writer has only just
-  // begun, its save fails and says so.
+  // Nothing tells a stray from another writer's upload but its time, and that it has no parts. If that writer
+  // has only just begun, its save fails and says so.
   void abort() const {
     const web::Subject subject = client->subject(key, "abort its upload");
     if (!id.empty()) ask_about_upload(*client, {"DELETE", key, {{"uploadId", id}}}, subject);
-    if (!may_have_strays) return;
-    const auto uploads = ask_about_upload(*client, {"GET", "", {{"uploads", ""}, {"prefix", key}}}, subject);
+    if (!strays_since) return;
+    const web::Response listing =
+        retrying([&] { return client->succeed({"GET", "", {{"uploads", ""}, {"prefix", key}}}, subject); });
+    const std::optional<web::Xml> uploads = web::Xml::parse(listing.text);
     if (!uploads) return;
+    // By the store's clock, which tells whole seconds.
+    const auto age =
+        std::chrono::ceil<std::chrono::seconds>(std::chrono::steady_clock::now() - *strays_since);
+    const std::time_t earliest =
+        web::curl().curl_getdate(listing.header("date").c_str(), nullptr) - age.count() - 1;
+    const std::string since = fmt::format("{:%Y-%m-%dT%H:%M:%S}", fmt::gmtime(earliest));
     const std::vector<std::string> keys = uploads->all("Upload/Key");
     const std::vector<std::string> ids = uploads->all("Upload/UploadId");
-    for (std::size_t i = 0; i < std::min(keys.size(), ids.size()); ++i) {
-      if (keys[i] != key) continue;
+    const std::vector<std::string> times = uploads->all("Upload/Initiated");
+    for (std::size_t i = 0; i < std::min({keys.size(), ids.size(), times.size()}); ++i) {
+      if (keys[i] != key || times[i] < since) continue;
       const auto parts =
           ask_about_upload(*client, {"GET", key, {{"uploadId", ids[i]}, {"max-parts", "1"}}}, subject);
       if (parts && parts->all("Part/PartNumber").empty())
@@ -73,19 +85,26 @@ struct Multipart::Leftover {
     }
   }
 
-  // It runs after Ctrl-C too, so it cannot be cancelled and is short.
-  static void settle(Leftover one) noexcept {
+  // It runs after Ctrl-C too, so it cannot be cancelled and is short. What it cannot do is listed for later.
+  static void settle(std::span<Leftover> all) noexcept {
     const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     const std::function<bool()> is_late = [&] { return std::chrono::steady_clock::now() > end; };
     const CancelScope scope(is_late);
-    try {
+    for (Leftover& one : all) {
       try {
-        one.abort();
-      } catch (const Error& error) {
-        if (error.os_error() != EACCES || --one.refusals_left > 0)
-          with_list([&](std::vector<Leftover>& list) { list.push_back(std::move(one)); });
+        one.abort_or_list();
+      } catch (
+          const std::exception&) {  // NOLINT(bugprone-empty-catch): the save has its own failure to report
       }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the save has its own failure to report
+    }
+  }
+
+  void abort_or_list() {
+    try {
+      abort();
+    } catch (const Error& error) {
+      if (error.os_error() != EACCES || --refusals_left > 0)
+        with_list([&](std::vector<Leftover>& list) { list.push_back(std::move(*this)); });
     }
   }
 
@@ -109,8 +128,9 @@ Multipart::Multipart(std::shared_ptr<Client> client, std::string key)
 }
 
 Multipart::~Multipart() {
-  if (!id_.empty() || may_have_strays_)
-    Leftover::settle({std::move(client_), std::move(key_), std::move(id_), may_have_strays_});
+  if (id_.empty() && !strays_since_) return;
+  Leftover own{std::move(client_), std::move(key_), std::move(id_), strays_since_};
+  Leftover::settle({&own, 1});
 }
 
 void Multipart::clear_leftovers(const Client& client) {
@@ -121,7 +141,7 @@ void Multipart::clear_leftovers(const Client& client) {
     std::ranges::move(same, std::back_inserter(due));
     list.erase(same.begin(), same.end());
   });
-  for (Leftover& one : due) Leftover::settle(std::move(one));
+  Leftover::settle(due);
 }
 
 void Multipart::begin() {
@@ -129,11 +149,12 @@ void Multipart::begin() {
   Call call{"POST", key_, {{"uploads", ""}}, {{kMarkHeader, mark_}, {kTypeHeader, kBinary}}};
   if (client_->settings().sends_checksums) call.headers["x-amz-checksum-algorithm"] = "CRC32C";
   retrying([&] {
-    const bool before = std::exchange(may_have_strays_, true);
+    const auto before =
+        std::exchange(strays_since_, strays_since_.value_or(std::chrono::steady_clock::now()));
     const web::Response response = client_->send(call, subject);
     const std::optional<web::Xml> xml = web::Xml::parse(response.text);
     if (response.succeeded() && xml) id_ = xml->first("UploadId");
-    if (!id_.empty() || response.status / 100 == 4) may_have_strays_ = before;
+    if (!id_.empty() || response.status / 100 == 4) strays_since_ = before;
     if (id_.empty()) client_->refuse(response, subject);
   });
 }

@@ -40,8 +40,8 @@ class Multipart {
   std::string id_;
   // Stored with the object, to know it by.
   std::string mark_;
-  // Whether a request to begin may have started an upload whose id never came.
-  bool may_have_strays_ = false;
+  // When the first request to begin was sent that may have started an upload whose id never came.
+  std::optional<std::chrono::steady_clock::time_point> strays_since_;
 };
 
 }  // namespace keg::s3

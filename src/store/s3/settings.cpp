@@ -99,8 +99,8 @@ std::optional<S3Credentials> from_profile(const Profile& profile, bool has_ident
 std::function<std::optional<S3Credentials>()> find_credentials(S3Options options, Files files) {
   if (options.anonymous || web::is_on(variable({"AWS_NO_SIGN_REQUEST"}))) return [] { return std::nullopt; };
   if (options.credentials && !options.credentials_come_last) return std::move(options.credentials);
-  const S3Credentials keys{variable({"AWS_ACCESS_KEY_ID"}), variable({"AWS_SECRET_ACCESS_KEY"}),
-                           variable({"AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"})};
+  S3Credentials keys{variable({"AWS_ACCESS_KEY_ID"}), variable({"AWS_SECRET_ACCESS_KEY"}),
+                     variable({"AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"})};
   if (!keys.access_key_id.empty() && options.profile.empty()) return [keys] { return keys; };
   const bool has_identity_token = !variable({"AWS_WEB_IDENTITY_TOKEN_FILE"}).empty();
   return [files = std::move(files), callback = std::move(options.credentials), has_identity_token] {
@@ -121,7 +121,7 @@ std::function<std::optional<S3Credentials>()> find_credentials(S3Options options
 }  // namespace
 
 Settings::Settings(S3Options options) {
-  const std::string named = first_of({options.profile, variable({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"})});
+  const std::string named = first_of({options.profile, variable({"AWS_DEFAULT_PROFILE", "AWS_PROFILE"})});
   Files files{web::expand_home(first_of({variable({"AWS_CONFIG_FILE"}), "~/.aws/config"})),
               web::expand_home(first_of({variable({"AWS_SHARED_CREDENTIALS_FILE"}), "~/.aws/credentials"})),
               first_of({named, "default"})};
@@ -140,6 +140,14 @@ Settings::Settings(S3Options options) {
     endpoint = first_of({endpoint, variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}),
                          services["s3.endpoint_url"], profile["endpoint_url"]});
   }
+  if (endpoint.empty() &&
+      (!variable({"FSSPEC_S3_ENDPOINT_URL"}).empty() ||
+       variable({"FSSPEC_S3", "FSSPEC_S3_CLIENT_KWARGS"}).find("endpoint_url") != std::string::npos)) {
+    fail(Code::kInvalidArgument,
+         "fsspec's variables name an S3 endpoint, but this would go to AWS: set AWS_ENDPOINT_URL");
+  }
+  service = web::is_on(setting("AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint")) ? "s3-fips" : "s3";
+  if (web::is_on(setting("AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint"))) service += ".dualstack";
   const web::Url url = web::split_url(endpoint);
   if (!endpoint.empty() && ((url.scheme != "http" && url.scheme != "https") || url.host.empty() ||
                             !url.user_info.empty() || !url.query.empty()))

@@ -10,6 +10,8 @@ struct Settings {
 
   /// Empty for AWS itself. It has no slash at its end.
   std::string endpoint;
+  /// What stands before the region in the names of AWS's hosts.
+  std::string service;
   std::string region;
   std::string ca_bundle;
   /// "virtual", "path", or anything else to choose by the endpoint and the bucket's name.

@@ -1,6 +1,8 @@
 #include "store/web/http.hpp"
 
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <chrono>
@@ -152,8 +154,16 @@ class Exchange {
     set(CURLOPT_BUFFERSIZE, 512L << 10);
     set(CURLOPT_UPLOAD_BUFFERSIZE, 256L << 10);
     set(
-        CURLOPT_SOCKOPTFUNCTION,
-        +[](void*, curl_socket_t fd, curlsocktype) { return ::fcntl(fd, F_SETFD, FD_CLOEXEC); });
+        CURLOPT_SOCKOPTFUNCTION, +[](void*, curl_socket_t fd, curlsocktype) {
+          // Megabytes that wait in the kernel for a slow link would look like a stall.
+          const int most_unsent = 256 << 10;
+          ::setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent, sizeof most_unsent);
+          return ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+        });
+#if LIBCURL_VERSION_NUM >= 0x075700
+    // Ctrl-C then need not wait for a name to be resolved. An older libcurl refuses it.
+    curl().curl_easy_setopt(easy(), CURLOPT_QUICK_EXIT, 1L);
+#endif
     if (!request_.ca_bundle.empty()) {
       set(CURLOPT_CAINFO, request_.ca_bundle.c_str());
       set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));

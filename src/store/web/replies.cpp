@@ -1,13 +1,12 @@
 #include "store/web/replies.hpp"
 
-#include <rapidjson/document.h>
-
 #include <algorithm>
 #include <charconv>
 #include <ctime>
 #include <memory>
 #include <new>
 
+#include "io/json.hpp"
 #include "store/web/libraries.hpp"
 #include "store/web/url.hpp"
 
@@ -31,16 +30,14 @@ void add_entry(Page& page, std::string_view key, std::string_view prefix, bool i
     page.entries.push_back({std::string(key), is_folder});
 }
 
-rapidjson::Document parse_document(std::string_view json) {
-  rapidjson::Document document;
-  document.Parse<rapidjson::kParseIterativeFlag | rapidjson::kParseNumbersAsStringsFlag>(json.data(),
-                                                                                         json.size());
-  return document;
-}
-
-std::string_view text_at(const rapidjson::Value& object, const char* key) {
-  if (!object.IsObject() || !object.HasMember(key) || !object[key].IsString()) return {};
-  return {object[key].GetString(), object[key].GetStringLength()};
+// Whether the text is JSON.
+bool visit_json(std::string_view json, const std::function<void(const io::JsonEvent&)>& visit) {
+  try {
+    io::parse_json(json, *io::memory_reader({}, {}, 0), {}, 32, visit);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -218,12 +215,20 @@ std::optional<Page> s3_page(std::string_view xml, std::string_view prefix) {
 }
 
 std::optional<Page> hub_page(std::string_view json, std::string_view prefix) {
-  const rapidjson::Document listing = parse_document(json);
-  if (listing.HasParseError() || !listing.IsArray()) return {};
+  using Event = io::JsonEvent;
   Page page;
-  for (const rapidjson::Value& entry : listing.GetArray())
-    add_entry(page, text_at(entry, "path"), prefix, text_at(entry, "type") == "directory");
-  return page;
+  bool is_list = false;
+  std::string key;
+  Headers fields;
+  const bool is_json = visit_json(json, [&](const Event& event) {
+    is_list = is_list || (event.depth == 0 && event.kind == Event::kArray);
+    if (event.depth == 2 && event.kind == Event::kKey) key = event.text;
+    if (event.depth == 2 && event.kind == Event::kString) fields[key] = event.text;
+    if (event.depth != 1 || event.kind != Event::kEnd) return;
+    add_entry(page, fields["path"], prefix, fields["type"] == "directory");
+    fields.clear();
+  });
+  return is_json && is_list ? std::optional(std::move(page)) : std::nullopt;
 }
 
 bool is_commit(std::string_view text) {
@@ -231,8 +236,13 @@ bool is_commit(std::string_view text) {
 }
 
 std::string hub_commit(std::string_view json) {
-  const rapidjson::Document revision = parse_document(json);
-  return std::string(is_commit(text_at(revision, "sha")) ? text_at(revision, "sha") : "");
+  std::string commit;
+  bool is_next = false;
+  const bool is_json = visit_json(json, [&](const io::JsonEvent& event) {
+    if (is_next && is_commit(event.text)) commit = event.text;
+    is_next = event.depth == 1 && event.kind == io::JsonEvent::kKey && event.text == "sha";
+  });
+  return is_json ? commit : "";
 }
 
 }  // namespace keg::web

@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "store/web/object.hpp"
+#include "store/web/replies.hpp"
 #include "store/web/url.hpp"
 
 namespace keg::web {
@@ -39,6 +40,7 @@ class HttpSite final : public Site {
     return open_object({.subject = link->subject(),
                         .get = std::bind_front(&Link::get, link),
                         .is_absent = [](const Response& response) {
+                          if (complaint_in(response).code == "NoSuchBucket") return false;
                           return response.status == 404 || response.status == 410 ||
                                  !response.redirect.empty();
                         }});

@@ -1,10 +1,10 @@
-#include "formats/json.hpp"
+#include "io/json.hpp"
 
 #include <rapidjson/error/en.h>
 #include <rapidjson/memorystream.h>
 #include <rapidjson/reader.h>
 
-namespace keg::formats {
+namespace keg::io {
 namespace {
 
 struct Handler : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> {
@@ -39,8 +39,8 @@ struct Handler : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> {
 
 }  // namespace
 
-void parse_json(std::string_view text, const io::Reader& reader, std::string_view what,
-                std::uint32_t max_depth, const std::function<void(const JsonEvent&)>& visit) {
+void parse_json(std::string_view text, const Reader& reader, std::string_view what, std::uint32_t max_depth,
+                const std::function<void(const JsonEvent&)>& visit) {
   constexpr unsigned kFlags = rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNumbersAsStringsFlag;
   rapidjson::MemoryStream in(text.data(), text.size());
   Handler handler{{}, visit, max_depth};
@@ -56,4 +56,4 @@ void parse_json(std::string_view text, const io::Reader& reader, std::string_vie
   }
 }
 
-}  // namespace keg::formats
+}  // namespace keg::io

@@ -6,7 +6,7 @@
 
 #include "io/reader.hpp"
 
-namespace keg::formats {
+namespace keg::io {
 
 /// One step through a JSON document. Its text is valid only during the call.
 struct JsonEvent {
@@ -20,7 +20,7 @@ struct JsonEvent {
 
 /// Visits all of `text`, which must be one JSON value in UTF-8. Throws kCorrupt, or kLimit for nesting past
 /// `max_depth`, with the reader's name and `what`.
-void parse_json(std::string_view text, const io::Reader& reader, std::string_view what,
-                std::uint32_t max_depth, const std::function<void(const JsonEvent&)>& visit);
+void parse_json(std::string_view text, const Reader& reader, std::string_view what, std::uint32_t max_depth,
+                const std::function<void(const JsonEvent&)>& visit);
 
-}  // namespace keg::formats
+}  // namespace keg::io
