@@ -5,6 +5,7 @@
 #include "cli/json.hpp"
 #include "cli/listing.hpp"
 #include "cli/terminal.hpp"
+#include "tensorkeg/sharded.hpp"
 
 namespace keg::cli {
 namespace {
@@ -75,6 +76,19 @@ Report check(const std::string& file, const Request& request, ReadOptions option
     if (explain(error) != report.problem) report.problem += "; " + explain(error);
   }
   return report;
+}
+
+// The files of a folder that has several. Anything else is opened by the name that was given.
+std::vector<std::string> parts_of(const std::string& file, Report& failure) {
+  try {
+    const std::vector<Location> files = file == "-" ? std::vector<Location>() : files_of(file);
+    std::vector<std::string> names(files.size());
+    std::ranges::transform(files, names.begin(), &Location::name);
+    if (names.size() > 1) return names;
+  } catch (const Error& error) {
+    failure = {.status = status_of(error), .problem = explain(error)};
+  }
+  return {file};
 }
 
 bool is_checked(const Report& report) {
@@ -149,13 +163,16 @@ Status verify(const Request& request) {
   Status worst = Status::kGood;
   Json json;
   if (request.json) json.begin_object().key("files").begin_array();
-  for (const std::string& file : request.files) {
-    const Report report = check(file, request, options);
-    worst = std::max(worst, report.status);
-    if (request.json) {
-      write_report(json, file, report);
-    } else {
-      print_text(file, report);
+  for (const std::string& given : request.files) {
+    Report failure;
+    for (const std::string& file : parts_of(given, failure)) {
+      const Report report = failure.status == Status::kGood ? check(file, request, options) : failure;
+      worst = std::max(worst, report.status);
+      if (request.json) {
+        write_report(json, file, report);
+      } else {
+        print_text(file, report);
+      }
     }
   }
   if (request.json) json.end_array().field("ok", worst == Status::kGood).end_object().finish();

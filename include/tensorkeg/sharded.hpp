@@ -48,17 +48,24 @@ struct Sharded {
 /// once.
 [[nodiscard]] Sharded open_sharded(const Location& folder, const ReadOptions& options = {});
 
+/// What has to be opened to check all of a checkpoint: a file itself, or in a folder and those below it, each
+/// index or manifest and each other file of tensors. Empty if the folder has none.
+///
+/// Throws: Error, with kTruncated if the folder's save did not finish.
+[[nodiscard]] std::vector<Location> files_of(const Location& checkpoint);
+
 struct Latest {
-  /// The `name` of its Location. Empty if the folder is missing or holds no valid checkpoint.
+  /// The `name` of its Location. Empty if the folder is missing, or no save in it has finished.
   std::optional<std::string> path{};
   /// The error of each later one.
   std::vector<Error> refused{};
 };
 
-/// Finds the last valid checkpoint among the folders and files of tensors in `folder`, going by the numbers
-/// in their names. Names with no digit are left out. Every byte is checked unless `options.verify` is off.
+/// Finds the last whole checkpoint among the folders and files of tensors in `folder`, going by the step or
+/// epoch in their names. Every byte is checked unless `options.verify` is off.
 ///
-/// Throws: Error, for a failure that says nothing about a checkpoint, such as a disk's or a limit's.
+/// Throws: Error, if the names have no one order, if all that were once whole are refused, or for a failure
+///         that says nothing about a checkpoint, such as a disk's or a limit's.
 [[nodiscard]] Latest latest_checkpoint(const Location& folder, const ReadOptions& options = {});
 
 }  // namespace keg

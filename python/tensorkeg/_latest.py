@@ -19,16 +19,16 @@ def latest_checkpoint(
     limits: Limits | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> pathlib.Path | str | None:
-    """The last valid checkpoint in a run's folder, going by the numbers in the names. None if there is none.
+    """The last whole checkpoint in a run's folder, going by the step or epoch in the names.
 
     It looks at folders and files of tensors whose names hold a digit, and warns of each later one that it
-    refuses, with the reason. For a URL it returns a URL.
+    refuses, with the reason. For a URL it returns a URL. None means that no save has finished.
 
     Args:
         verify: False checks headers, sizes and the identity of shards, but reads no tensor data.
 
     Raises:
-        Error: A failure that says nothing about a checkpoint, such as a disk's.
+        Error: The names have no one order, all checkpoints are damaged, or the disk or the store has failed.
     """
     _places.wait_for_saves(folder, to_read=True)
     options = ReadOptions(verify=verify, threads=threads, limits=limits)

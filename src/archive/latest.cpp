@@ -1,8 +1,12 @@
 #include <algorithm>
+#include <numeric>
 
-#include "codec/kernels/kernels.hpp"
+#include "archive/step_order.hpp"
 #include "core/cancel.hpp"
+#include "core/tree.hpp"
 #include "engine/control.hpp"
+#include "io/folder.hpp"
+#include "sets/folder.hpp"
 #include "sets/manifest.hpp"
 #include "store/access.hpp"
 #include "tensorkeg/archive.hpp"
@@ -10,59 +14,138 @@
 namespace keg {
 namespace {
 
-// Each number in a name, as its count of digits and the digits, which sorts numbers of any length.
-using Numbers = std::vector<std::pair<std::size_t, std::string_view>>;
-
-Numbers numbers_in(std::string_view name) {
-  constexpr std::string_view kDigits = "0123456789";
-  Numbers numbers;
-  for (std::size_t at = name.find_first_of(kDigits); at != std::string_view::npos;) {
-    const std::size_t end = std::min(name.find_first_not_of(kDigits, at), name.size());
-    while (at < end && name[at] == '0') ++at;
-    numbers.emplace_back(end - at, name.substr(at, end - at));
-    at = name.find_first_of(kDigits, end);
-  }
-  return numbers;
-}
-
 // Resuming from an older checkpoint loses work, so only a fault of the checkpoint itself is a reason to.
 bool is_own_fault(Code code) {
   return code == Code::kCorrupt || code == Code::kTruncated || code == Code::kNotFound ||
-         code == Code::kUnknownFormat || code == Code::kInvalidArgument;
+         code == Code::kUnknownFormat || code == Code::kBase;
 }
+
+void expect_loadable(const Location& file, const ReadOptions& options) {
+  const Archive archive = open(file, options);
+  for_each_tensor(archive.tree(), [&](const Tensor& tensor) {
+    if (options.base.is_null() && tensor.is_lazy() && storage_of(tensor).needs_base)
+      fail(Code::kBase, "{}: it is a delta, which does not load without its base", printable(file.name()));
+  });
+  if (options.verify) archive.verify();
+}
+
+class Search {
+ public:
+  Search(const Location& folder, const ReadOptions& options)
+      : folder_(folder), options_(options), entries_(store::list(folder)) {
+    std::erase_if(entries_, [](const Store::Entry& entry) {
+      return entry.name.find_first_of("0123456789") == std::string::npos || entry.name[0] == '.' ||
+             sets::is_shard_name(entry.name) ||
+             (!entry.is_folder && formats::by_extension(entry.name) == nullptr);
+    });
+  }
+
+  Latest run() && {
+    const std::vector<archive::Rank> ranks = rank_all();
+    std::vector<std::size_t> order(ranks.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](std::size_t i) -> const archive::Rank& { return ranks[i]; });
+    std::optional<std::size_t> chosen;
+    for (const std::size_t i : order) {
+      if (ranks[i].empty() || (chosen && ranks[i] != ranks[*chosen])) break;
+      if (!is_whole(entries_[i])) continue;
+      if (chosen) {
+        fail(Code::kInvalidArgument,
+             "{}: {} and {} are of the same step: move one away, or name the one to resume from",
+             printable(folder_.name()), quote(entries_[*chosen].name), quote(entries_[i].name));
+      }
+      chosen = i;
+    }
+    if (chosen) latest_.path = folder_.child(entries_[*chosen].name).name();
+    if (!chosen && damage_) {
+      // As "not found" it would pass for a new run.
+      throw Error(damage_->code() == Code::kNotFound ? Code::kCorrupt : damage_->code(),
+                  fmt::format("{}: none of its checkpoints can be loaded. The latest: {}",
+                              printable(folder_.name()), damage_->what()));
+    }
+    return std::move(latest_);
+  }
+
+ private:
+  [[nodiscard]] std::vector<archive::Rank> ranks() const {
+    std::vector<std::string> names(entries_.size());
+    std::ranges::transform(entries_, names.begin(), &Store::Entry::name);
+    return archive::ranks_of(names, folder_.name());
+  }
+
+  // Folders with no tensors, such as those of logs, need no place in the order. Finding them takes a listing
+  // each.
+  std::vector<archive::Rank> rank_all() {
+    try {
+      std::vector<archive::Rank> all = ranks();
+      if (std::ranges::none_of(all, &archive::Rank::empty)) return all;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it comes again if no such folder is the cause
+    }
+    std::erase_if(entries_, [&](const Store::Entry& entry) {
+      return entry.is_folder && sets::contents_of(folder_.child(entry.name)).files.empty();
+    });
+    return ranks();
+  }
+
+  // One that was killed early has nothing of the Trainer's own yet, but the others of its run have.
+  [[nodiscard]] bool lacks_trainer_state(const Store::Entry& entry) const {
+    const auto has_state = [&](const Store::Entry& one) {
+      return one.is_folder && one.name.starts_with("checkpoint-") &&
+             store::exists(folder_.child(one.name).child(sets::kTrainerState));
+    };
+    return entry.name.starts_with("checkpoint-") && !has_state(entry) &&
+           std::ranges::any_of(entries_, has_state);
+  }
+
+  bool is_whole(const Store::Entry& entry) {
+    const Location location = folder_.child(entry.name);
+    sets::Contents contents = entry.is_folder ? sets::contents_of(location) : sets::Contents{{location}};
+    if (!contents.unfinished && entry.is_folder && lacks_trainer_state(entry))
+      contents.unfinished = sets::trainer_unfinished(location);
+    if (!contents.unfinished && contents.files.empty())
+      contents.unfinished.emplace(Code::kNotFound,
+                                  printable(location.name()) + ": the folder holds no file of tensors");
+    if (contents.unfinished) {
+      latest_.refused.push_back(*contents.unfinished);
+      return false;
+    }
+    try {
+      for (const Location& file : contents.files) expect_loadable(file, options_);
+      return true;
+    } catch (const Error& error) {
+      if (!is_own_fault(error.code())) throw;
+      latest_.refused.push_back(error);
+      if (!damage_) damage_ = error;
+      return false;
+    }
+  }
+
+  const Location& folder_;
+  const ReadOptions& options_;
+  std::vector<Store::Entry> entries_;
+  Latest latest_;
+  std::optional<Error> damage_;  // of the latest that was once whole
+};
 
 }  // namespace
 
+std::vector<Location> files_of(const Location& checkpoint) {
+  const bool is_folder = checkpoint.is_local()
+                             ? io::is_folder(checkpoint.key())
+                             : !store::is_on_site(checkpoint) && !store::look(checkpoint).file;
+  if (!is_folder) return {checkpoint};
+  sets::Contents contents = sets::contents_of(checkpoint);
+  if (contents.unfinished) throw Error(*contents.unfinished);
+  return std::move(contents.files);
+}
+
 Latest latest_checkpoint(const Location& folder, const ReadOptions& options) {
   const CancelScope scope(options.cancelled);
-  // A wrong option would otherwise pass for a fault of each checkpoint.
+  // A wrong option is refused even if the folder is empty.
   static_cast<void>(engine::Control(options));
   if (!options.format.empty()) static_cast<void>(formats::named(options.format));
-  if (options.verify) static_cast<void>(codec::chosen_kernels());
-  const std::vector<Store::Entry> entries = store::list(folder);
-  std::vector<std::pair<Numbers, std::string_view>> candidates;
-  for (const auto& [name, is_folder] : entries) {
-    Numbers numbers = numbers_in(name);
-    if (numbers.empty() || name[0] == '.' || sets::is_shard_name(name)) continue;
-    if (is_folder || formats::by_extension(name) != nullptr)
-      candidates.emplace_back(std::move(numbers), name);
-  }
-  std::ranges::sort(candidates, std::greater());
-
-  Latest latest;
-  for (const auto& [numbers, name] : candidates) {
-    const Location location = folder.child(name);
-    try {
-      const Archive checkpoint = open(location, options);
-      options.verify ? static_cast<void>(checkpoint.verify()) : static_cast<void>(checkpoint.tree());
-      latest.path = location.name();
-      break;
-    } catch (const Error& error) {
-      if (!is_own_fault(error.code())) throw;
-      latest.refused.push_back(error);
-    }
-  }
-  return latest;
+  return Search(folder, options).run();
 }
 
 }  // namespace keg

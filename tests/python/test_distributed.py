@@ -85,14 +85,14 @@ def test_merging_takes_bounded_memory(tmp_path):
         """
         from tensorkeg import _native, _options
         options = _options.WriteOptions(durable=False)
-        folder = sys.argv[1].encode()
+        folder = _native.Location.path(sys.argv[1].encode())
         parts = [np.broadcast_to(np.uint8(rank), (16384, 8192)) for rank in range(3)]
         names = [
             _native.save_shard(folder, rank, [(("w",), part, (16384, 3 * 8192), (0, rank * 8192))], options)
             for rank, part in enumerate(parts)
         ]
         _native.publish_shards(folder, names, options)
-        tensorkeg.save(tensorkeg.open(folder), sys.argv[2], durable=False)
+        tensorkeg.save(tensorkeg.open(sys.argv[1]), sys.argv[2], durable=False)
         print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
         """,
         tmp_path / "step",

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tensorkeg/error.hpp"
+#include "tensorkeg/store.hpp"
+
+// The files of a checkpoint that any program has saved as a folder.
+namespace keg::sets {
+
+struct Contents {
+  /// Each index or manifest, and each file of tensors that is no shard.
+  std::vector<Location> files{};
+  /// Why its save is known not to have finished.
+  std::optional<Error> unfinished{};
+};
+Contents contents_of(const Location& folder);
+
+/// What the Hugging Face Trainer writes last.
+inline constexpr std::string_view kTrainerState = "trainer_state.json";
+Error trainer_unfinished(const Location& folder);
+
+}  // namespace keg::sets
