@@ -93,8 +93,7 @@ struct Multipart::Leftover {
     for (Leftover& one : all) {
       try {
         one.abort_or_list();
-      } catch (
-          const std::exception&) {  // NOLINT(bugprone-empty-catch): the save has its own failure to report
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the save reports its own failure
       }
     }
   }
