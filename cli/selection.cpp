@@ -37,27 +37,16 @@ std::optional<std::int64_t> parse_position(std::string_view text) {
   return number;
 }
 
-}  // namespace
-
-Selection::Axis Selection::parse_axis(std::string_view text, std::int64_t size) {
+SubscriptPart parse_part(std::string_view text) {
+  if (text == "...") return Ellipsis{};
   std::vector<std::string_view> parts = split(text, ':');
   if (text.empty() || parts.size() > 3) fail_to_parse(text);
-  if (parts.size() == 1) {
-    const std::int64_t index = *parse_position(text);
-    if (index < -size || index >= size) {
-      throw Error(Code::kNotFound, fmt::format("index {} is outside a dimension of size {}", index, size));
-    }
-    return {.size = size, .start = index < 0 ? index + size : index, .count = 1, .kept = false};
-  }
+  if (parts.size() == 1) return parse_position(text).value();
   parts.resize(3);
-  const Slice slice{parse_position(parts[0]), parse_position(parts[1]), parse_position(parts[2]).value_or(1)};
-  // Slicing a broadcast byte gives the count by the library's rules, and the count before it gives the start.
-  static constexpr std::byte kByte{};
-  const Tensor line = Tensor::share(nullptr, &kByte, DType::kU8, {size}, {.strides = {0}});
-  const std::int64_t count = line.slice({slice}).shape()[0];
-  const std::int64_t rest = line.slice({{slice.start, {}, slice.step < 0 ? -1 : 1}}).shape()[0];
-  return {size, slice.step < 0 ? rest - 1 : size - rest, count > 1 ? slice.step : 1, count};
+  return Slice{parse_position(parts[0]), parse_position(parts[1]), parse_position(parts[2]).value_or(1)};
 }
+
+}  // namespace
 
 Selection::Selection(const Tensor& tensor, std::string_view subscript)
     : tensor_(tensor),
@@ -67,18 +56,11 @@ Selection::Selection(const Tensor& tensor, std::string_view subscript)
   if (unit_ != 1) sizes.back() /= unit_;
   std::vector<std::string_view> parts = split(subscript, ',');
   if (parts.back().empty()) parts.pop_back();
-  if (const auto dots = std::ranges::find(parts, "..."); dots != parts.end()) {
-    const auto place = parts.erase(dots);
-    parts.insert(place, sizes.size() - std::min(sizes.size(), parts.size()), ":");
-  }
-  if (parts.size() > sizes.size()) {
-    throw Error(Code::kInvalidArgument, fmt::format("[{}] has too many indices for shape {}",
-                                                    printable(subscript), to_string(sizes)));
-  }
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    axes_.push_back(i < parts.size() ? parse_axis(parts[i], sizes[i]) : Axis{sizes[i]});
-    if (axes_.back().kept) shape_.push_back(axes_.back().count);
-  }
+  std::vector<SubscriptPart> parsed(parts.size());
+  std::ranges::transform(parts, parsed.begin(), parse_part);
+  Picked picked = pick(sizes, parsed);
+  axes_ = std::move(picked.axes);
+  shape_ = std::move(picked.shape);
 }
 
 void Selection::expect_all() {
@@ -86,8 +68,7 @@ void Selection::expect_all() {
   // Row after row of a strided tensor would read the same bytes again and again.
   std::vector<Slice> slices;
   for (Axis& axis : axes_) {
-    const std::int64_t stop = axis.start + axis.count * axis.step;
-    slices.push_back({axis.start, stop < 0 ? std::nullopt : std::optional(stop), axis.step});
+    slices.push_back(axis.slice());
     axis = {.size = axis.count, .kept = axis.kept};
   }
   tensor_ = read(tensor_.slice(slices)).as_tensor();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/pieces.hpp"
+#include "tensorkeg/elements.hpp"
 #include "tensorkeg/value.hpp"
 
 namespace keg::cli {
@@ -29,15 +30,6 @@ class Selection {
   Value at(const Shape& index);
 
  private:
-  struct Axis {
-    std::int64_t size;
-    std::int64_t start = 0;
-    std::int64_t step = 1;
-    std::int64_t count = size;
-    bool kept = true;
-  };
-
-  static Axis parse_axis(std::string_view text, std::int64_t size);
   [[nodiscard]] Value element(const std::byte* data, std::uint64_t position) const;
 
   Tensor tensor_;

@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include "arrays.hpp"
 #include "convert.hpp"
 #include "module.hpp"
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/elements.hpp"
 
 namespace keg::python {
 namespace {
@@ -35,14 +38,49 @@ Tensor copy_of(nb::handle array, std::uintptr_t address, std::int64_t size) {
   return address == 0 ? copy : copy.as_copy_of(Tensor::share(nullptr, original, DType::kU8, {size}));
 }
 
-Tensor slice(const Tensor& tensor, nb::handle given) {
-  std::vector<Slice> slices;
-  for (const nb::handle one : given) {
-    Py_ssize_t start = 0, stop = 0, step = 0;
-    if (PySlice_Unpack(one.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
-    slices.push_back({start, stop, step});
+Slice to_slice(nb::handle given) {
+  Py_ssize_t start = 0, stop = 0, step = 0;
+  if (PySlice_Unpack(given.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
+  return {start, stop, step};
+}
+
+SubscriptPart to_subscript_part(nb::handle given) {
+  if (given.is_none()) return NewAxis{};
+  if (given.is(Py_Ellipsis)) return Ellipsis{};
+  if (PySlice_Check(given.ptr())) return to_slice(given);
+  const std::int64_t index = PyNumber_AsSsize_t(given.ptr(), PyExc_IndexError);
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return index;
+}
+
+Tensor subscript(const Tensor& tensor, nb::handle given) {
+  std::vector<SubscriptPart> parts;
+  for (const nb::handle part : given) parts.push_back(to_subscript_part(part));
+  Picked picked;
+  try {
+    picked = pick(tensor.shape(), parts);
+  } catch (const Error& error) {
+    throw nb::index_error(error.what());
   }
-  return tensor.slice(slices);
+  std::vector<Slice> slices(picked.axes.size());
+  std::ranges::transform(picked.axes, slices.begin(), &Axis::slice);
+  return tensor.slice(slices).reshape(picked.shape);
+}
+
+// Both are dense arrays of bytes, and `packed` has room for exactly these elements.
+void pack(unsigned bits, nb::handle patterns, nb::handle packed) {
+  const Tensor from = to_value(patterns).as_tensor();
+  const Tensor to = to_value(packed).as_tensor();
+  without_gil([&] { pack_patterns(bits, from.bytes(), to.data()); });
+}
+
+void unpack(unsigned bits, nb::handle packed, nb::handle patterns) {
+  const Tensor from = to_value(packed).as_tensor();
+  const Tensor to = to_value(patterns).as_tensor();
+  without_gil([&, out = to.data()] {
+    for_each_pattern(bits, from.data(), 0, to.byte_size(),
+                     [out](std::size_t i, unsigned pattern) { out[i] = static_cast<std::byte>(pattern); });
+  });
 }
 
 nb::object shape_of(const Tensor& tensor) {
@@ -77,8 +115,9 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("nbytes", &Tensor::byte_size)
       .def_prop_ro("stored_bytes", [](const Tensor& self) { return storage_of(self).stored_bytes; })
       .def_prop_ro("metadata", metadata_of)
-      .def("slice", slice)
-      .def("reshape", [](const Tensor& self, nb::handle shape) { return self.reshape(to_sizes(shape)); });
+      .def("subscript", subscript);
+  module.def("pack", pack);
+  module.def("unpack", unpack);
 
   module.def("block_of", [](nb::handle name) -> nb::object {
     const std::optional<DType> dtype = DType::from_name(to_text(name));

@@ -32,29 +32,15 @@ SPARSE_PARTS = {
 def pack(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
     """The low bits of one-byte elements, end to end, with the first in the lowest bits."""
     flat = values.view(np.uint8).ravel()
-    group = 8 // math.gcd(8, bits)
-    packed = np.zeros((-(-flat.size // group), group * bits // 8), np.uint8)
-    for place in range(group):
-        part = flat[place::group] & (1 << bits) - 1
-        byte, shift = divmod(place * bits, 8)
-        packed[: part.size, byte] |= part << shift
-        if shift + bits > 8:
-            packed[: part.size, byte + 1] |= part >> 8 - shift
-    return packed.ravel()[: -(-flat.size * bits // 8)]
+    packed = np.empty(-(-flat.size * bits // 8), np.uint8)
+    _native.pack(bits, flat, packed)
+    return packed
 
 
 def unpack(packed: NDArray[np.uint8], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
     long, bits = _dtypes.PACKED[name]
-    group = 8 // math.gcd(8, bits)
-    step = group * bits // 8
     flat = np.empty(math.prod(shape), np.uint8)
-    for place in range(group):
-        part = flat[place::group]
-        byte, shift = divmod(place * bits, 8)
-        np.right_shift(packed[byte::step][: part.size], shift, out=part)
-        if shift + bits > 8:
-            part |= packed[byte + 1 :: step][: part.size] << 8 - shift
-        part &= (1 << bits) - 1
+    _native.unpack(bits, packed, flat)
     return flat.view(_dtypes.by_long_name(long)).reshape(shape)
 
 

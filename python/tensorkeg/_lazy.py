@@ -1,6 +1,5 @@
 """Tensors that are still in their file."""
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,14 +102,13 @@ class LazyTensor:
         parts = index if isinstance(index, tuple) else (index,)
         if not all(map(_is_basic, parts)):
             return self[...][index]
-        slices, shape = _resolve(parts, self.shape)
         try:
-            view = self._tensor.slice(slices).reshape(shape)
+            view = self._tensor.subscript(parts)
         except Error:
             # The slice splits packed bytes, which only an array with a byte for each element can do.
             if self.dtype not in _dtypes.PACKED or (whole := self[...]).shape != self.shape:
                 raise
-            return whole[slices].reshape(shape).copy()
+            return whole[parts if any(part is Ellipsis for part in parts) else (*parts, ...)].copy()
         return _native.read(view, *self._reading)
 
 
@@ -118,33 +116,3 @@ def _is_basic(part: Any) -> bool:
     if part is None or part is Ellipsis:
         return True
     return isinstance(part, (slice, int, np.integer)) and not isinstance(part, bool)
-
-
-def _resolve(parts: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[tuple[slice, ...], list[int]]:
-    """A slice for each dimension, and the shape of the result."""
-    used = sum(part is not None and part is not Ellipsis for part in parts)
-    if used > len(shape):
-        raise IndexError(f"{used} indices are too many for a tensor of shape {list(shape)}")
-    ellipses = sum(part is Ellipsis for part in parts)
-    if ellipses > 1:
-        raise IndexError("an index can have only one ellipsis")
-
-    slices: list[slice] = []
-    result: list[int] = []
-    for part in parts if ellipses else (*parts, ...):
-        axis = len(slices)
-        if part is None:
-            result.append(1)
-        elif part is Ellipsis:
-            skipped = shape[axis : axis + len(shape) - used]
-            slices += [slice(None)] * len(skipped)
-            result += skipped
-        elif isinstance(part, slice):
-            slices.append(part)
-            result.append(len(range(*part.indices(shape[axis]))))
-        else:
-            at = operator.index(part)
-            if not -shape[axis] <= at < shape[axis]:
-                raise IndexError(f"index {at} is out of bounds for axis {axis} with size {shape[axis]}")
-            slices.append(slice(at, at + 1 or None))
-    return tuple(slices), result

@@ -336,7 +336,7 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
                 continue
             dtype = _torch_dtype(piece)
             box = zip(_scaled(item.storage_offsets, dtype), _scaled(item.lengths, dtype), strict=True)
-            source = piece._tensor.slice([slice(start, start + length) for start, length in box])
+            source = piece._tensor.subscript([slice(start, start + length) for start, length in box])
             fits = type(target) is torch.Tensor and target.dtype is dtype and not target.is_meta
             if fits and at_once and (target.is_cpu or target.is_cuda):
                 sources.append(source)

@@ -6,6 +6,7 @@
 
 #include "core/strided.hpp"
 #include "core/text.hpp"
+#include "tensorkeg/elements.hpp"
 
 namespace keg {
 namespace {
@@ -218,18 +219,10 @@ Tensor Tensor::slice(const std::vector<Slice>& slices) const {
   view.strides = strides();
   std::int64_t first = 0;
   for (std::size_t i = 0; i < slices.size(); ++i) {
-    const std::int64_t size = shape()[i];
-    const std::int64_t step = std::clamp(slices[i].step, -size - 1, size + 1);
-    if (step == 0) fail(Code::kInvalidArgument, "a slice's step cannot be 0");
-    const std::int64_t low = step < 0 ? -1 : 0;
-    const std::int64_t high = size + low;
-    const auto place = [&](std::int64_t at) { return std::clamp(at < 0 ? at + size : at, low, high); };
-    const std::int64_t start = slices[i].start ? place(*slices[i].start) : step < 0 ? high : low;
-    const std::int64_t stop = slices[i].stop ? place(*slices[i].stop) : step < 0 ? low : high;
-    const std::int64_t distance = step < 0 ? start - stop : stop - start;
-    view.shape[i] = distance <= 0 ? 0 : (distance - 1) / std::abs(step) + 1;
-    if (view.shape[i] > 0) first += start * view.strides[i];
-    if (view.shape[i] > 1) view.strides[i] *= step;
+    const Axis axis = Axis::of(slices[i], shape()[i]);
+    view.shape[i] = axis.count;
+    first += axis.start * view.strides[i];
+    view.strides[i] *= axis.step;
   }
   if (dense_size(dtype(), view.shape) != 0) {
     const std::int64_t block = dtype().block_elements();

@@ -70,9 +70,13 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
   std::size_t ended = 0;
   std::size_t failed_task = SIZE_MAX;
   std::exception_ptr failure;
+  std::atomic<bool> is_cancelled{false};
+  std::chrono::steady_clock::time_point first_failed_at;
   const auto note_failure = [&](std::size_t task) {
     next = count;
     const std::lock_guard lock(mutex);
+    if (!failure) first_failed_at = std::chrono::steady_clock::now();
+    if (task == count) is_cancelled = true;
     if (task < failed_task) {
       failed_task = task;
       failure = std::current_exception();
@@ -95,10 +99,13 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
       note_failure(task);
     }
   };
-  // A thread that waits, as on a full pipe, gives up once another has failed.
+  // A thread that waits, as on a full pipe, gives up once another has failed. Other tasks get the time to
+  // end, so that the failure which is reported does not depend on the threads.
   const CancelCallback has_failed = [&] {
     const std::lock_guard lock(mutex);
-    return failure ? throw Abandoned{&failure} : false;
+    const bool is_over = failure && (is_cancelled || std::chrono::steady_clock::now() >
+                                                         first_failed_at + std::chrono::seconds(2));
+    return is_over ? throw Abandoned{&failure} : false;
   };
   const auto help = [&](int worker) {
     const CancelScope helping(has_failed);
@@ -114,7 +121,16 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started do all the work
   }
   {
-    const CancelCallback must_stop = [&] { return has_failed() || (*cancelled_ && (*cancelled_)()); };
+    const CancelCallback must_stop = [&] {
+      has_failed();
+      try {
+        if (*cancelled_ && (*cancelled_)()) fail(Code::kCancelled, "cancelled");
+      } catch (...) {
+        is_cancelled = true;
+        throw;
+      }
+      return false;
+    };
     std::optional<CancelScope> serving;
     if (cancelled_ != nullptr) serving.emplace(must_stop);
     serve(0);
