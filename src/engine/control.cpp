@@ -107,6 +107,16 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
                                                          first_failed_at + std::chrono::seconds(2));
     return is_over ? throw Abandoned{&failure} : false;
   };
+  const CancelCallback must_stop = [&] {
+    has_failed();
+    try {
+      if (*cancelled_ && (*cancelled_)()) fail(Code::kCancelled, "cancelled");
+    } catch (...) {
+      is_cancelled = true;
+      throw;
+    }
+    return false;
+  };
   const auto help = [&](int worker) {
     const CancelScope helping(has_failed);
     serve(worker);
@@ -121,16 +131,6 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started do all the work
   }
   {
-    const CancelCallback must_stop = [&] {
-      has_failed();
-      try {
-        if (*cancelled_ && (*cancelled_)()) fail(Code::kCancelled, "cancelled");
-      } catch (...) {
-        is_cancelled = true;
-        throw;
-      }
-      return false;
-    };
     std::optional<CancelScope> serving;
     if (cancelled_ != nullptr) serving.emplace(must_stop);
     serve(0);
