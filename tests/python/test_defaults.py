@@ -234,7 +234,7 @@ tensorkeg.Channel(ours).receive(like=np.zeros(3))
         "os.mkfifo('pipe'); tensorkeg.load('pipe')",
         "os.mkfifo('pipe'); tensorkeg.save(1, 'pipe')",
         "os.mkfifo('pipe'); os.open('pipe', os.O_RDWR); tensorkeg.save(np.zeros(1 << 22), 'pipe')",
-        "tensorkeg.save(np.zeros(1 << 18), open(os.pipe()[1], 'wb', 0))",
+        "tensorkeg.save(np.zeros(1 << 18), open(os.pipe()[1], 'wb', 0), threads=1)",
         "os.dup2(os.pipe()[0], 0); tensorkeg.open('/dev/stdin')",
         REFUSED_MESSAGE,
     ],

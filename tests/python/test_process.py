@@ -89,6 +89,7 @@ def test_ctrl_c_stops_a_long_save(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.not_under_asan
 def test_a_forked_child_can_save_and_load(path):
     script = """
         import os

@@ -71,6 +71,15 @@ class PartSender {
   PartSender(const PartSender&) = delete;
   PartSender& operator=(const PartSender&) = delete;
   ~PartSender() {
+    // A part that the store is still working on can outlast the abort, so they get some time to arrive.
+    std::unique_lock lock(mutex_);
+    const bool one_failed =
+        std::ranges::any_of(flights_, [](const Flight& one) { return one.has_ended && one.failure; });
+    one_ended_.wait_for(lock, std::chrono::seconds(one_failed ? 5 : 1), [&] {
+      return std::ranges::all_of(flights_,
+                                 [](const Flight& one) { return one.has_ended || !one.thread.joinable(); });
+    });
+    lock.unlock();
     must_stop_ = true;
     for (Flight& flight : flights_) {
       if (flight.thread.joinable()) flight.thread.join();
