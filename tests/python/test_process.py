@@ -4,6 +4,7 @@ import sys
 import threading
 
 import numpy as np
+import pytest
 import torch
 from support import run_python
 
