@@ -88,7 +88,7 @@ class safe_open:
     """Opens a file, whose tensors are read and checked when they are asked for.
 
     Args:
-        filename: A path or an fsspec URL.
+        filename: A path or a URL.
         framework: "pt", "np" or "flax".
         device: Where to put torch and JAX arrays.
         backend: "mmap" or "pread". Either way each tensor gets memory of its own.
