@@ -54,7 +54,14 @@ constexpr const char* kConvertExamples = R"(Examples:
   keg convert run.keg weights.safetensors --drop-unsupported
   keg convert step2.keg delta2.keg --base step1.keg                     make a delta
   keg convert delta3.keg step3.keg --base step1.keg --base delta2.keg   rebuild from a chain
+  keg convert run/step-9000 full.keg                                    export a step of a series
   keg convert run.keg - --to safetensors | sha256sum)";
+
+constexpr const char* kPruneExamples =
+    R"(A step stays if any option keeps it, and the latest always does. With none, only what dead writers
+left is removed. Examples:
+  keg prune run --keep-last 3 --keep-every 1000 --dry-run
+  keg prune s3://bucket/run --keep-best 1 --best-by loss --aside)";
 
 void add_format(CLI::App& command, const std::string& flag, std::string& format, const std::string& help) {
   const std::vector<std::string_view> names = format_names();
@@ -89,6 +96,31 @@ void add_writing_options(CLI::App& command, Request& request) {
   command.add_flag("--no-atomic", request.no_atomic, "Write OUT in place, on a mount that cannot rename");
 }
 
+void add_pruning_options(CLI::App& command, Request& request) {
+  CheckpointOptions& series = request.series;
+  const auto add_count = [&](const char* flag, std::int64_t& count, const char* help) {
+    return command.add_option(flag, count, help)
+        ->type_name("N")
+        ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""));
+  };
+  add_count("--keep-last", series.keep_last, "Keep the last N steps");
+  add_count("--keep-every", series.keep_every, "Keep the steps that are multiples of N");
+  add_count("--keep-best", series.keep_best, "Keep the N best steps")
+      ->needs(command.add_option("--best-by", series.best_by, "The metric that makes a step the best")
+                  ->type_name("NAME"));
+  const auto set_mode = [&series](const std::string& mode) {
+    series.best_mode = mode == "max" ? Best::kMax : Best::kMin;
+  };
+  command.add_option_function<std::string>("--best-mode", set_mode, "min (the default) or max")
+      ->type_name("MODE")
+      ->check(CLI::IsMember({"min", "max"}).description(""));
+  command.add_flag("--aside", request.pruning.aside, "Remove the steps that were set aside too");
+  command.add_flag("-n,--dry-run", request.pruning.dry_run, "Say what would be removed, and change nothing");
+  command.add_flag("--take-over", request.pruning.take_over,
+                   "Go on although a writer may be running, and stop it");
+  command.add_flag("--json", request.json, "Print JSON");
+}
+
 void describe_commands(CLI::App& app, Invocation& invocation) {
   Request& request = invocation.request;
   std::string formats = "\n\nFormats:";
@@ -104,9 +136,10 @@ void describe_commands(CLI::App& app, Invocation& invocation) {
     add_reading_options(command, request);
     return command;
   };
-  const std::string file_help = "A file, the folder of a sharded model, or -";
+  const std::string file_help = "A file, the folder of a sharded model or of a series, or -";
 
-  CLI::App& listing = add_command("ls", ls, "List the tensors, values and metadata", kLsExamples);
+  CLI::App& listing =
+      add_command("ls", ls, "List the tensors, values and metadata, or the steps of a series", kLsExamples);
   add_operand(listing, "FILE", request.file, file_help);
 
   CLI::App& showing = add_command("show", show, "Print a value, a tensor or a slice of one", kShowExamples);
@@ -135,7 +168,16 @@ void describe_commands(CLI::App& app, Invocation& invocation) {
       "convert", convert, "Write a file in another format, compressed, or as a delta", kConvertExamples);
   add_operand(converting, "IN", request.file, file_help);
   add_operand(converting, "OUT", request.second_file, "The file to write, or -");
+  converting.add_option("--step", request.step, "The step to take from a series (default: the latest)")
+      ->type_name("N");
   add_writing_options(converting, request);
+
+  CLI::App& pruning = *app.add_subcommand("prune", "Remove old steps from a series")
+                           ->footer(kPruneExamples)
+                           ->group("Commands");
+  pruning.callback([&invocation] { invocation.command = prune; });
+  add_operand(pruning, "RUN", request.file, "The folder of a series");
+  add_pruning_options(pruning, request);
 
   app.footer(kMainExamples + formats);
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/failure.hpp"
+#include "tensorkeg/checkpoints.hpp"
 
 namespace keg::cli {
 
@@ -17,6 +18,9 @@ struct Request {
   std::string second_format;
   std::vector<std::string> bases;  ///< Oldest first.
   std::string compression;
+  std::optional<std::int64_t> step;  ///< Of convert.
+  CheckpointOptions series;          ///< Of prune.
+  PruneOptions pruning;
   int threads = 0;
   bool json = false;
   bool all = false;
@@ -33,5 +37,9 @@ Status stats(const Request& request);
 Status verify(const Request& request);
 Status diff(const Request& request);
 Status convert(const Request& request);
+Status prune(const Request& request);
+
+/// `ls`, for the folder of a series.
+Status list_series(const Request& request);
 
 }  // namespace keg::cli

@@ -66,22 +66,25 @@ Status convert(const Request& request) {
     throw Error(Code::kInvalidArgument, "standard output is a terminal: redirect it, or name a file");
   }
   const ReadOptions reading = read_options(request);
-  const Archive archive = open_input(request.file, request.format, reading);
+  const Archive archive = request.step ? open(Checkpoints(request.file).path(request.step), reading)
+                                       : open_input(request.file, request.format, reading);
 
   std::optional<DeferredSignals> signals;
   if (is_ordinary_file(out)) signals.emplace();
   ProgressBar bar("Converting");
-  keg::convert(archive, out == "-" ? Output(Descriptor{STDOUT_FILENO}, "<stdout>") : Output(out),
-               {.format = request.second_format,
-                .compression = compression_named(request.compression),
-                .base = reading.base.is_null() || is_delta(archive.tree()) ? Value() : reading.base,
-                .checksum = !request.no_checksum,
-                .durable = !request.no_sync,
-                .atomic = !request.no_atomic,
-                .drop_unsupported = request.drop_unsupported,
-                .threads = request.threads,
-                .progress = [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); },
-                .cancelled = [] { return caught_signal != 0; }});
+  keg::convert(
+      archive, out == "-" ? Output(Descriptor{STDOUT_FILENO}, "<stdout>") : Output(out),
+      {.format = request.second_format,
+       .compression = compression_named(request.compression),
+       .base = reading.base.is_null() || any_stored(archive.tree(), &Storage::needs_base) ? Value()
+                                                                                          : reading.base,
+       .checksum = !request.no_checksum,
+       .durable = !request.no_sync,
+       .atomic = !request.no_atomic,
+       .drop_unsupported = request.drop_unsupported,
+       .threads = request.threads,
+       .progress = [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); },
+       .cancelled = [] { return caught_signal != 0; }});
   bar.clear();
   if (request.second_format.empty() && is_ordinary_file(out)) mention_default_format(out);
   return Status::kGood;

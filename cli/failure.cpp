@@ -14,6 +14,7 @@ constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
     {"the option `drop_unsupported`", "--drop-unsupported"},
     {"the option `atomic` off", "--no-atomic"},
     {"the option format=", "--to"},
+    {"the option `take_over`", "--take-over"},
 };
 
 }  // namespace
@@ -32,7 +33,8 @@ std::string explain(const std::exception& error) {
     if (const std::size_t at = message.rfind(option); at != std::string::npos)
       message.replace(at, option.size(), flag);
   }
-  if (const auto* ours = dynamic_cast<const Error*>(&error); ours != nullptr && ours->code() == Code::kBase) {
+  if (const auto* ours = dynamic_cast<const Error*>(&error);
+      ours != nullptr && ours->code() == Code::kBase && message.find("/step-0") == std::string::npos) {
     message += " (use --base FILE, repeated oldest first for a chain)";
   }
   return message;

@@ -36,10 +36,12 @@ Storage storage_or_plain(const Tensor& tensor) {
   return tensor.is_lazy() ? storage_of(tensor) : Storage{.stored_bytes = tensor.byte_size()};
 }
 
-bool is_delta(const Value& tree) {
+bool is_series(const std::string& file) { return file != "-" && Checkpoints::is_at(file); }
+
+bool any_stored(const Value& tree, bool Storage::* flag) {
   bool found = false;
   for_each_leaf(tree, [&](const Path&, const Value& leaf) {
-    found = found || (leaf.is_tensor() && storage_or_plain(leaf.as_tensor()).needs_base);
+    found = found || (leaf.is_tensor() && storage_or_plain(leaf.as_tensor()).*flag);
   });
   return found;
 }

@@ -19,7 +19,10 @@ Archive open_input(const std::string& file, const std::string& format, ReadOptio
 /// `storage_of`, for tensors that a format had to read on opening too.
 Storage storage_or_plain(const Tensor& tensor);
 
-/// Whether any tensor is stored as changes to a base.
-bool is_delta(const Value& tree);
+/// Whether it is the folder of a series.
+bool is_series(const std::string& file);
+
+/// Whether the flag is set for any tensor.
+bool any_stored(const Value& tree, bool Storage::* flag);
 
 }  // namespace keg::cli

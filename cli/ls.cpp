@@ -106,6 +106,7 @@ void print_text(const Request& request, const Archive& archive, const std::vecto
 }  // namespace
 
 Status ls(const Request& request) {
+  if (is_series(request.file)) return list_series(request);
   const Archive archive = open_input(request.file, request.format, read_options(request));
   (request.json ? print_json : print_text)(request, archive, items_of(archive.tree()));
   return Status::kGood;

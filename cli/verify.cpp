@@ -49,7 +49,14 @@ void list_damage(const Archive& archive, ProgressBar& bar, Report& report) {
   }
 }
 
-Report check(const std::string& file, const Request& request, ReadOptions options) {
+// A file to check, and how to open it.
+struct Part {
+  std::string name;
+  std::function<Archive(const ReadOptions&)> open;
+  bool is_step = false;
+};
+
+Report check(const Part& part, ReadOptions options) {
   Report report;
   ProgressBar bar("Verifying");
   options.progress = [&](std::uint64_t done, std::uint64_t total) {
@@ -57,7 +64,7 @@ Report check(const std::string& file, const Request& request, ReadOptions option
   };
   std::optional<Archive> archive;
   try {
-    archive = open_input(file, request.format, options);
+    archive = part.open(options);
     report.format = archive->format();
     report.verified = archive->verify();
     report.checks_header = archive->checks_header();
@@ -65,10 +72,13 @@ Report check(const std::string& file, const Request& request, ReadOptions option
       report.checks_data = report.checks_data || (leaf.is_tensor() && leaf.as_tensor().byte_size() != 0 &&
                                                   storage_or_plain(leaf.as_tensor()).has_checksum);
     });
-    report.lacks_base = request.bases.empty() && is_delta(archive->tree());
+    report.lacks_base = any_stored(archive->tree(), &Storage::lacks_base);
   } catch (const Error& error) {
-    report.status = status_of(error);
+    // A step finds its own base, so a fault in that is damage to the series.
+    const bool lost_parent = part.is_step && error.code() == Code::kBase;
+    report.status = lost_parent ? Status::kDamagedOrDifferent : status_of(error);
     report.problem = explain(error);
+    if (lost_parent) return report;
   }
   try {
     if (archive && report.status == Status::kDamagedOrDifferent) list_damage(*archive, bar, report);
@@ -78,17 +88,33 @@ Report check(const std::string& file, const Request& request, ReadOptions option
   return report;
 }
 
-// The files of a folder that has several. Anything else is opened by the name that was given.
-std::vector<std::string> parts_of(const std::string& file, Report& failure) {
+// The steps of a series, or the files of a folder that has several. Anything else is opened by the name that
+// was given.
+std::vector<Part> parts_of(const std::string& given, const Request& request) {
+  const auto plain = [&](const std::string& file) {
+    return Part{file, [&request, file](const ReadOptions& options) {
+                  return open_input(file, request.format, options);
+                }};
+  };
+  std::vector<Part> parts;
   try {
-    const std::vector<Location> files = file == "-" ? std::vector<Location>() : files_of(file);
-    std::vector<std::string> names(files.size());
-    std::ranges::transform(files, names.begin(), &Location::name);
-    if (names.size() > 1) return names;
+    if (is_series(given)) {
+      const auto series = std::make_shared<const Checkpoints>(given);
+      for (const StepInfo& step : series->describe()) {
+        const auto open = [series, step](const ReadOptions& options) { return series->open(step, options); };
+        if (!step.is_aside)
+          parts.push_back({fmt::format("{}{}step-{}", Location::name_of(given),
+                                       given.ends_with('/') ? "" : "/", step.step),
+                           open, true});
+      }
+      if (!parts.empty()) return parts;
+    }
+    for (const Location& file : given == "-" ? std::vector<Location>() : files_of(given))
+      parts.push_back(plain(file.name()));
   } catch (const Error& error) {
-    failure = {.status = status_of(error), .problem = explain(error)};
+    return {{given, [error](const ReadOptions&) -> Archive { throw error; }}};
   }
-  return {file};
+  return parts.size() > 1 ? parts : std::vector{plain(given)};
 }
 
 bool is_checked(const Report& report) {
@@ -164,14 +190,13 @@ Status verify(const Request& request) {
   Json json;
   if (request.json) json.begin_object().key("files").begin_array();
   for (const std::string& given : request.files) {
-    Report failure;
-    for (const std::string& file : parts_of(given, failure)) {
-      const Report report = failure.status == Status::kGood ? check(file, request, options) : failure;
+    for (const Part& part : parts_of(given, request)) {
+      const Report report = check(part, options);
       worst = std::max(worst, report.status);
       if (request.json) {
-        write_report(json, file, report);
+        write_report(json, part.name, report);
       } else {
-        print_text(file, report);
+        print_text(part.name, report);
       }
     }
   }

@@ -156,6 +156,8 @@ struct Storage {
   std::vector<std::string> codecs{};
   bool has_checksum = false;
   bool needs_base = false;
+  /// Whether no base was given, and the file does not find its own.
+  bool lacks_base = false;
   /// Whether that base, or the last of a chain of them, was given as a tensor in memory.
   bool needs_memory = false;
   /// Whether it or a base is in a store that is slow to answer, so that many reads should be in flight.

@@ -2,4 +2,6 @@
 
 // Saving and loading. The other parts of the library each have a header of their own.
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/background.hpp"
+#include "tensorkeg/checkpoints.hpp"
 #include "tensorkeg/writer.hpp"

@@ -8,6 +8,7 @@
 #include "storages.hpp"
 #include "support.hpp"
 #include "tensorkeg/limits.hpp"
+#include "tensorkeg/sharded.hpp"
 #include "tensorkeg/value.hpp"
 
 // Python objects as Values, and back. The common types are converted here, and the rest by _objects.py.
@@ -23,6 +24,14 @@ inline constexpr std::uint64_t kValuesBetweenSignals = 4096;
 /// Throws: Error, with the path and type of an object that is not supported.
 Value to_value(nb::handle object, std::string_view file = {}, const Limits& limits = {},
                Storages* storages = nullptr);
+
+/// The same for a save, with the `default` of its Python options, which may be None.
+Value to_saved(nb::handle object, std::string_view file, const Limits& limits, nb::handle given,
+               Storages* storages = nullptr);
+
+/// The same for tuples of a path, a value, the whole's shape and an offset.
+std::vector<Piece> to_pieces(nb::handle pieces, const std::string& folder, const Limits& limits,
+                             nb::handle given);
 
 /// Arrays to be filled. A few cannot be written to directly, such as torch's lazy conjugates, and `tree` has
 /// a copy in their place.

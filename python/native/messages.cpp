@@ -128,7 +128,7 @@ void bind_message(nb::module_& module) {
           [](HeldMessage* self, nb::handle object, nb::handle given) {
             const WriteOptions options = to_write_options(given);
             Storages storages;
-            const Value tree = to_value(object, {}, options.limits, &storages);
+            const Value tree = to_saved(object, {}, options.limits, given, &storages);
             Message message = without_gil([&] { return Message(tree, options); });
             storages.keep_those_under(message.buffers());
             new (self) HeldMessage{std::move(message), std::move(storages)};
@@ -194,7 +194,7 @@ void bind_channel(nb::module_& module) {
           "send_object",
           [](Channel& self, nb::handle object, nb::handle given) {
             const WriteOptions options = to_write_options(given);
-            const Value tree = to_value(object, {}, options.limits);
+            const Value tree = to_saved(object, {}, options.limits, given);
             without_gil([&] { self.send(tree, options); });
           },
           "obj"_a.none(), "options"_a.none())

@@ -20,7 +20,8 @@ NB_MODULE(_native, module) {
   bind_restoring(module);
   bind_exit(module);
   bind_writing(module);
-  bind_snapshot(module);
+  bind_background(module);
+  bind_checkpoints(module);
   bind_messages(module);
   bind_sharded(module);
 }

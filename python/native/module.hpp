@@ -13,7 +13,8 @@ void bind_reading(nb::module_& module);
 void bind_restoring(nb::module_& module);
 void bind_exit(nb::module_& module);
 void bind_writing(nb::module_& module);
-void bind_snapshot(nb::module_& module);
+void bind_background(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
 void bind_messages(nb::module_& module);
 void bind_sharded(nb::module_& module);
 

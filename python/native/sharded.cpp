@@ -14,12 +14,7 @@ Value to_tuple(const Shape& shape) { return Value::tuple(List(shape.begin(), sha
 
 nb::object save_pieces(const Location& folder, unsigned rank, nb::handle given_pieces, nb::handle given) {
   const WriteOptions options = to_write_options(given);
-  std::vector<Piece> pieces;
-  for (const nb::handle piece : given_pieces) {
-    const Path keys = to_path(piece[0]);
-    pieces.push_back({keys, to_value(piece[1], folder.name() + ", under " + to_string(keys), options.limits),
-                      to_sizes(piece[2]), to_sizes(piece[3])});
-  }
+  const std::vector<Piece> pieces = to_pieces(given_pieces, folder.name(), options.limits, given);
   return from_text(without_gil([&] { return save_shard(folder, rank, pieces, options); }));
 }
 
@@ -38,6 +33,17 @@ nb::tuple open_pieces(const Location& folder, nb::handle given, nb::object wrap_
 }
 
 }  // namespace
+
+std::vector<Piece> to_pieces(nb::handle pieces, const std::string& folder, const Limits& limits,
+                             nb::handle given) {
+  std::vector<Piece> converted;
+  for (const nb::handle piece : pieces) {
+    const Path keys = to_path(piece[0]);
+    converted.push_back({keys, to_saved(piece[1], folder + ", under " + to_string(keys), limits, given),
+                         to_sizes(piece[2]), to_sizes(piece[3])});
+  }
+  return converted;
+}
 
 void bind_sharded(nb::module_& module) {
   module.def("save_shard", save_pieces);

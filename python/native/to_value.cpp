@@ -42,6 +42,9 @@ class TreeMaker {
     keeper_.storages = storages;
   }
 
+  /// None, or what is called with an object that is not supported.
+  nb::handle fallback = Py_None;
+
   Value convert(nb::handle object, std::uint32_t depth) {
     if (depth > limits_.max_depth) {
       throw Refusal{"it contains itself, or is nested deeper than the limit max_depth of " +
@@ -148,7 +151,7 @@ class TreeMaker {
     --entries_;
     const nb::handle write_backs = destination_ != nullptr ? destination_->write_backs.ptr() : Py_None;
     const nb::handle restoring = destination_ != nullptr ? destination_->restoring.ptr() : Py_None;
-    Value value = convert(call_helper(reduce, object, write_backs, restoring), depth);
+    Value value = convert(call_helper(reduce, object, write_backs, restoring, fallback), depth);
     if ((value.kind() == Value::Kind::kRecord ? value.as_record().value : value).is_tensor()) {
       keeper_.keep(object);
       reduced_.emplace(object.ptr(), value);
@@ -167,8 +170,16 @@ class TreeMaker {
 }  // namespace
 
 Value to_value(nb::handle object, std::string_view file, const Limits& limits, Storages* storages) {
+  return to_saved(object, file, limits, Py_None, storages);
+}
+
+Value to_saved(nb::handle object, std::string_view file, const Limits& limits, nb::handle given,
+               Storages* storages) {
+  const nb::object fallback = given.is_none() ? nb::none() : nb::getattr(given, "default");
   try {
-    return TreeMaker(file, limits, nullptr, storages).convert(object, 0);
+    TreeMaker maker(file, limits, nullptr, storages);
+    maker.fallback = fallback;
+    return maker.convert(object, 0);
   } catch (const Refusal& refusal) {
     refusal.raise(file, "save");
   }

@@ -18,9 +18,9 @@ class OpenWriter {
     without_gil([&] { writer_.emplace(to_.output, options); });
   }
 
-  void add(nb::handle keys, nb::handle object) {
+  void add(nb::handle keys, nb::handle object, nb::handle given) {
     const Path path = to_path(keys);
-    const Value value = to_value(object, to_.name + ", under " + to_string(path), limits_);
+    const Value value = to_saved(object, to_.name + ", under " + to_string(path), limits_, given);
     without_gil([&] { writer_.value().add(path, value); });
   }
   void finish() {
@@ -54,7 +54,7 @@ void bind_writing(nb::module_& module) {
       "save",
       [](nb::handle object, const NamedOutput& to, nb::handle given) {
         const WriteOptions options = to_write_options(given);
-        const Value tree = to_value(object, to.name, options.limits);
+        const Value tree = to_saved(object, to.name, options.limits, given);
         without_gil([&] { save(to.output, tree, options); });
       },
       "obj"_a.none(), "output"_a, "options"_a.none());
@@ -67,7 +67,7 @@ void bind_writing(nb::module_& module) {
       [](nb::handle object, nb::handle given) {
         WriteOptions options = to_write_options(given);
         if (options.format.empty()) options.format = "keg";
-        const Value tree = to_value(object, {}, options.limits);
+        const Value tree = to_saved(object, {}, options.limits, given);
         BytesSink sink(guess_size(tree, options));
         without_gil([&] { save({sink, "<memory>"}, tree, options); });
         return sink.take();
@@ -78,7 +78,7 @@ void bind_writing(nb::module_& module) {
 
   nb::class_<OpenWriter>(module, "Writer")
       .def(nb::init<NamedOutput, nb::handle>(), "output"_a, "options"_a.none())
-      .def("add", &OpenWriter::add, "keys"_a, "obj"_a.none())
+      .def("add", &OpenWriter::add, "keys"_a, "obj"_a.none(), "options"_a)
       .def("finish", &OpenWriter::finish)
       .def("close", &OpenWriter::close);
 }

@@ -16,12 +16,14 @@ from ._messages import Message, decode_message
 from ._options import Limits
 from ._record import Record
 from ._restore import Unmatched
+from ._series import Checkpoints
 from ._writer import Writer
 
 __version__: str = _native.version
 
 __all__ = [
     "Channel",
+    "Checkpoints",
     "Error",
     "File",
     "LazyTensor",

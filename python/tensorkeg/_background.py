@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +17,6 @@ from ._options import SaveKeywords, write_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-# One being written and one waiting. A further save waits, so that a slow disk cannot fill the memory.
-_MOST_SNAPSHOTS = 2
 
 
 class _Save(Future[None]):
@@ -47,108 +46,37 @@ class _Save(Future[None]):
         self.set_exception(error)
 
 
-class _Saver:
-    """Gives each save a thread, which waits for the saves before it and is joined at exit."""
-
-    def __init__(self) -> None:
-        self._places_left = threading.Semaphore(_MOST_SNAPSHOTS)
-        self._lock = threading.Lock()
-        self._spare: _native.Snapshot | None = None
-
-    def free_spare(self) -> None:
-        if spare := self._take_spare():
-            spare.free()
-
-    def _take_spare(self) -> _native.Snapshot | None:
-        with self._lock:
-            spare, self._spare = self._spare, None
-        return spare
-
-    def _give_back(self, snapshot: _native.Snapshot) -> None:
-        snapshot.clear()
-        with self._lock:
-            if self._spare is not None:
-                smaller, snapshot = sorted((self._spare, snapshot), key=lambda one: one.capacity)
-                smaller.free()
-            self._spare = snapshot
-        self._places_left.release()
-
-    def start(self, obj: Any, place: Any, keywords: SaveKeywords) -> Future[None]:
-        if isinstance(obj, File) and keywords.get("metadata") is None:
-            keywords["metadata"] = obj.metadata or None
-        options = write_options(keywords)
-        place = _places.anchored(place)
-        save, future = _pending.Save(_places.target_of(place)), _Save(_places.name_of(place))
-        _losses.watch_exit()
-        # Whoever takes the snapshot from this list gives it back, wherever an interrupt comes.
-        untaken = [self._take_place()]
-        try:
-            archive = obj._open_archive() if isinstance(obj, File) else None
-            untaken[0].take(obj, options, _places.name_of(place), archive)
-            arguments = untaken, future, save, place, options.storage_options
-            thread = threading.Thread(target=self._write, args=arguments, name="tensorkeg", daemon=False)
-            # Once the main thread has ended, nothing may be left to wait for a new one.
-            if not threading.main_thread().is_alive() or not _try_start(thread):
-                self._write(*arguments)
-            save.listed.wait()
-        except BaseException:
-            with contextlib.suppress(IndexError):
-                self._give_back(untaken.pop())
-            raise
-        if _losses.has_failures(but=future._key):
-            future.result()
-            _losses.raise_earlier_failure()
-        return future
-
-    def _take_place(self) -> _native.Snapshot:
-        self._places_left.acquire()
-        return self._take_spare() or _native.Snapshot()
-
-    def _write(
-        self,
-        untaken: list[_native.Snapshot],
-        future: _Save,
-        save: _pending.Save,
-        place: Any,
-        storage: Any,
-    ) -> None:
-        try:
-            snapshot = untaken.pop()
-        except IndexError:
-            return
-        try:
-            try:
-                _pending.take_turn(save)
-                if not future.set_running_or_notify_cancel():
-                    return
-                with _places.writing(place, storage) as output:
-                    snapshot.save(output)
-            finally:
-                self._give_back(snapshot)
-                _pending.end_turn(save)
-        except BaseException as error:
-            future.fail(error)
-        else:
-            future.set_result(None)
+def in_background(work: Callable[[], object]) -> threading.Thread | None:
+    """Runs `work` on a thread that is joined at exit, or now if there can be none."""
+    _losses.watch_exit()
+    thread = threading.Thread(target=work, name="tensorkeg", daemon=False)
+    # Once the main thread has ended, nothing may be left to wait for a new one.
+    if threading.main_thread().is_alive():
+        with contextlib.suppress(RuntimeError):
+            thread.start()
+            return thread
+    work()
+    return None
 
 
-def _try_start(thread: threading.Thread) -> bool:
+def _write(
+    untaken: list[_native.QueuedSave], future: _Save, save: _pending.Save, place: Any, storage: Any
+) -> None:
     try:
-        thread.start()
-    except RuntimeError:
-        return False
-    return True
-
-
-_saver = _Saver()
-
-
-def _start_afresh() -> None:
-    global _saver
-    _saver = _Saver()
-
-
-os.register_at_fork(after_in_child=_start_afresh)
+        queued = untaken.pop()
+    except IndexError:
+        return
+    try:
+        with contextlib.closing(queued), _pending.listed(save):
+            queued.wait_for_turn()
+            if not future.set_running_or_notify_cancel():
+                return
+            with _places.writing(place, storage) as output:
+                queued.write(output)
+    except BaseException as error:
+        future.fail(error)
+    else:
+        future.set_result(None)
 
 
 def save_async(
@@ -168,9 +96,26 @@ def save_async(
     Raises:
         Error: `obj` holds an object that is not supported.
     """
-    return _saver.start(obj, path, options)
+    chosen = write_options(options)
+    place = _places.anchored(path)
+    save, future = _pending.Save(_places.target_of(place)), _Save(_places.name_of(place))
+    archive = obj._open_archive() if isinstance(obj, File) else None
+    # Whoever takes it from this list closes it, wherever an interrupt comes.
+    untaken: list[_native.QueuedSave] = []
+    try:
+        untaken.append(_native.QueuedSave(obj, chosen, _places.name_of(place), archive))
+        in_background(functools.partial(_write, untaken, future, save, place, chosen.storage_options))
+        save.listed.wait()
+    except BaseException:
+        with contextlib.suppress(IndexError):
+            untaken.pop().close()
+        raise
+    if _losses.has_failures(but=future._key):
+        future.result()
+        _losses.raise_earlier_failure()
+    return future
 
 
 def free_snapshot_memory() -> None:
     """Frees the memory that `save_async` keeps between saves."""
-    _saver.free_spare()
+    _native.free_snapshot_memory()

@@ -10,6 +10,7 @@ from . import _losses, _native, _places
 from ._file import File
 from ._options import (
     Compression,
+    Default,
     Framework,
     Limits,
     Progress,
@@ -46,6 +47,7 @@ def save(
     atomic: bool = True,
     checksum: bool = True,
     drop_unsupported: bool = False,
+    default: Default | None = None,
     memory_budget: int | None = None,
     limits: Limits | None = None,
     progress: Progress = False,
@@ -69,6 +71,7 @@ def save(
         atomic: False writes the path itself, for mounts that cannot rename. A failure loses the old file.
         checksum: False leaves checksums out, where the format lets them be absent.
         drop_unsupported: Leave out what the format cannot hold, instead of failing.
+        default: Called with each object that is not supported. What it returns is saved in its place.
         memory_budget: The most bytes for buffers, at least 16 MiB. By default 48 MiB, and more for URLs.
         limits: Other bounds than the default `Limits()`.
         progress: True shows a bar. A function is called with the bytes done and their total.

@@ -2,7 +2,6 @@
 
 import os
 import pathlib
-import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -35,10 +34,5 @@ def latest_checkpoint(
     path, refused = _native.latest_checkpoint(_places.folder_at(folder, storage_options), options)
     for error in refused:
         warnings.warn(f"skipped a checkpoint: {error}", stacklevel=2)
-    if path is None:
-        return None
-    if _places.local_path(folder) is not None:
-        return pathlib.Path(os.fsdecode(path))
-    # The name that came back lacks any password. In one of fsspec's chains, the folder's part comes first.
-    start, rest = re.split(r"(?=::\w+://)|$", str(folder), maxsplit=1)
-    return f"{start}{'' if start.endswith('/') else '/'}{os.fsdecode(path).rpartition('/')[2]}{rest}"
+    # The name that came back lacks any password.
+    return None if path is None else _places.child_of(folder, os.fsdecode(path).rpartition("/")[2])

@@ -15,8 +15,12 @@ from ._arrays import WriteBacks
 from ._errors import Refusal
 from ._file import File
 from ._lazy import LazyTensor
+from ._options import Default
 from ._record import Record
 from ._restore import Restoring
+
+_MOST_DEFAULTS = 32
+_PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, dict)
 
 _FACTORIES: dict[str | None, Callable[[], Any] | None] = {
     None: None,
@@ -95,8 +99,20 @@ def _is_plain(value: Any, enclosing: tuple[int, ...]) -> bool:
     return kind in (_NONE, bool, float, bytes, torch.Size, torch.dtype, torch.device)
 
 
-def reduce(obj: Any, write_backs: WriteBacks, restoring: Restoring | None) -> object:
+def reduce(obj: Any, write_backs: WriteBacks, restoring: Restoring | None, default: Default | None) -> object:
     """Something that the bindings can convert in the place of `obj`. Raises Refusal."""
+    for _ in range(_MOST_DEFAULTS):
+        try:
+            return _reduce_known(obj, write_backs, restoring)
+        except Refusal:
+            if default is None or (replacement := default(obj)) is obj:
+                raise
+        if type(obj := replacement) in (*_PLAIN, Record, np.ndarray) or _is_torch_tensor(obj):
+            return obj
+    raise Refusal(f"the function `default` has given no supported object in {_MOST_DEFAULTS} calls")
+
+
+def _reduce_known(obj: Any, write_backs: WriteBacks, restoring: Restoring | None) -> object:
     if restoring is not None and (reduced := restoring.reduce(obj)) is not NotImplemented:
         return reduced
     kind = type(obj)
@@ -146,7 +162,7 @@ def _advice(kind: type) -> str:
     for base in (str, int, float, tuple, list):
         if issubclass(kind, base):
             return f"convert it to a plain {base.__name__}"
-    return "convert it to plain data, or wrap its state in a tensorkeg.Record"
+    return "convert it to plain data, as with the option `default`, or wrap its state in a tensorkeg.Record"
 
 
 def _with_attributes(obj: Any, attributes: dict[str, Any] | None) -> Any:

@@ -10,6 +10,7 @@ from ._progress import Bar
 
 Framework = Literal["numpy", "torch", "jax"]
 Compression = Literal["auto", "zstd"]
+Default = Callable[[Any], Any]
 Progress = bool | Callable[[int, int], object]
 
 
@@ -42,6 +43,7 @@ class SaveKeywords(TypedDict, total=False):
     atomic: bool
     checksum: bool
     drop_unsupported: bool
+    default: Default | None
     memory_budget: int | None
     limits: Limits | None
     progress: Progress
@@ -72,6 +74,7 @@ class WriteOptions(NamedTuple):
     atomic: bool = True
     checksum: bool = True
     drop_unsupported: bool = False
+    default: Default | None = None
     memory_budget: int | None = None
     limits: Limits | None = None
     progress: Any = None

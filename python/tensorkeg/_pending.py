@@ -1,8 +1,9 @@
 """The saves that `save_async` has started and not finished. Other calls wait for those that concern them."""
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 
 class Save:
@@ -13,29 +14,25 @@ class Save:
 
 
 saves: list[Save] = []
-"""Oldest first."""
 
 _local = threading.local()
 
 os.register_at_fork(after_in_child=saves.clear)
 
 
-def take_turn(save: Save) -> None:
-    """For the thread that writes it: lists it, and waits for the saves before it."""
-    saves.append(save)
-    save.listed.set()
-    for earlier in saves.copy():
-        if earlier is save:
-            break
-        earlier.finished.wait()
-    _local.is_writing = True
-
-
-def end_turn(save: Save) -> None:
-    _local.is_writing = False
-    if save in saves:
-        saves.remove(save)
-    save.finished.set()
+@contextlib.contextmanager
+def listed(save: Save) -> Iterator[None]:
+    """For the thread that writes it."""
+    try:
+        saves.append(save)
+        save.listed.set()
+        _local.is_writing = True
+        yield
+    finally:
+        _local.is_writing = False
+        if save in saves:
+            saves.remove(save)
+        save.finished.set()
 
 
 def wait(concerns: Callable[[object], bool]) -> None:

@@ -83,6 +83,15 @@ def anchored(place: Any) -> Any:
     return place if path is None or os.path.isabs(path) else os.path.join(os.getcwdb(), path)
 
 
+def child_of(folder: Any, name: str) -> pathlib.Path | str:
+    """A file in a folder, as a Path unless the folder is a URL."""
+    if (path := local_path(folder)) is not None:
+        return pathlib.Path(os.fsdecode(path), name)
+    # In one of fsspec's chains, the folder's part comes first.
+    start, rest = re.split(r"(?=::\w+://)|$", str(folder), maxsplit=1)
+    return f"{start}{'' if start.endswith('/') else '/'}{name}{rest}"
+
+
 def target_of(place: Any) -> object:
     """What the order of calls is kept for: an address, or a file object itself."""
     return address_of(place) if local_path(place) is not None or is_url(place) else place

@@ -34,7 +34,7 @@ class Unmatched(NamedTuple):
     unused: list[str]
 
 
-def _is_stateful(obj: object) -> bool:
+def is_stateful(obj: object) -> bool:
     return all(callable(getattr(type(obj), name, None)) for name in ("state_dict", "load_state_dict"))
 
 
@@ -45,7 +45,7 @@ def _is_torch(obj: object, name: str) -> bool:
 
 def with_state_dicts(obj: Any) -> Any:
     """`obj` as it would be saved."""
-    if _is_stateful(obj):
+    if is_stateful(obj):
         return obj.state_dict()
     if type(obj) in (dict, collections.OrderedDict):
         return {key: with_state_dicts(item) for key, item in obj.items()}
@@ -155,7 +155,7 @@ class Restoring:
         """What stands for `obj` in the destination. NotImplemented if that is as for any other call."""
         if isinstance(obj, np.generic):
             return Record("numpy.scalar", None)
-        if not _is_stateful(obj):
+        if not is_stateful(obj):
             return NotImplemented
         if not _is_torch(obj, "nn.Module"):
             return _PLACEHOLDER
@@ -167,7 +167,7 @@ class Restoring:
     def add(self, path: _Keys, make: Callable[[str], Any]) -> None:
         """Plans for the stored value at `path`. `make` takes the framework for arrays that name none."""
         holder, key, inner, old = self._find(path)
-        if _is_stateful(old):
+        if is_stateful(old):
             before = old.state_dict()
             has_torch = any(_is_torch(leaf, "Tensor") for leaf in _leaves(before))
             new = make("torch" if has_torch else "numpy")

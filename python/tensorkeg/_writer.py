@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from . import _losses, _native, _places
 from ._errors import make_error
 from ._file import Keys, as_tuple
-from ._options import SaveKeywords, write_options
+from ._options import SaveKeywords, WriteOptions, write_options
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -37,6 +37,7 @@ class Writer:
         chosen = write_options(options)
         self._base = _native.Held(chosen.base, chosen.limits)
         chosen = chosen._replace(base=self._base)
+        self._converting = WriteOptions(default=chosen.default)
         self._name = _places.name_of(path)
         self._place = _places.anchored(path)
         self._why_closed = "the writer is finished or discarded"
@@ -84,7 +85,7 @@ class Writer:
         or a key is refused, the writer can still be used.
         """
         with self._lock:
-            self._open_writer().add(as_tuple(keys), obj)
+            self._open_writer().add(as_tuple(keys), obj, self._converting)
 
     def finish(self) -> None:
         """Writes the index, syncs and publishes."""

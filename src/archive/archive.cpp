@@ -74,9 +74,13 @@ Archive open(const Input& input, const ReadOptions& options) {
 
 Value archive::lazy_tree(const Input& input, const ReadOptions& options) {
   const CancelScope scope(options.cancelled);
-  const formats::Opened opened = sets::open(Input::Impl::open(input), options);
+  return lazy_tree(Input::Impl::open(input), options);
+}
+
+Value archive::lazy_tree(const sets::File& file, const ReadOptions& options) {
+  const formats::Opened opened = sets::open(file, options);
   Value tree = opened.index->take_tree();
-  check_growth(tree, opened.bytes, Input::Impl::name(input), options.limits);
+  check_growth(tree, opened.bytes, file.reader->name(), options.limits);
   return tree;
 }
 

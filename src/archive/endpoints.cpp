@@ -8,6 +8,7 @@
 #include "engine/derived.hpp"
 #include "formats/keg/framing.hpp"
 #include "io/spool.hpp"
+#include "sets/commit.hpp"
 #include "sets/open.hpp"
 #include "store/access.hpp"
 
@@ -26,10 +27,15 @@ io::ReaderPtr take_from(const std::unique_ptr<io::Spool>& spool) {
   return spool->finish();
 }
 
-sets::File open_location(const Location& location) {
+sets::File open_location(const Location& location) try {
   io::AtPath found = store::look(location);
   if (found.pipe) return {take_from(io::descriptor_spool(found.pipe.get(), location.name()))};
   return found.file ? sets::File{std::move(found.file), location} : sets::main_file(location);
+} catch (const Error& error) {
+  std::optional<sets::File> step =
+      error.code() == Code::kNotFound ? sets::step_called(location) : std::nullopt;
+  if (!step) throw;
+  return std::move(*step);
 }
 
 std::uint64_t engine_share(std::uint64_t budget) { return std::max<std::uint64_t>(budget / 3, 16 << 20); }

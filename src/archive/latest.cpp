@@ -6,24 +6,20 @@
 #include "core/tree.hpp"
 #include "engine/control.hpp"
 #include "io/folder.hpp"
+#include "sets/catalog.hpp"
 #include "sets/folder.hpp"
 #include "sets/manifest.hpp"
+#include "sets/pin.hpp"
 #include "store/access.hpp"
 #include "tensorkeg/archive.hpp"
 
 namespace keg {
 namespace {
 
-// Resuming from an older checkpoint loses work, so only a fault of the checkpoint itself is a reason to.
-bool is_own_fault(Code code) {
-  return code == Code::kCorrupt || code == Code::kTruncated || code == Code::kNotFound ||
-         code == Code::kUnknownFormat || code == Code::kBase;
-}
-
 void expect_loadable(const Location& file, const ReadOptions& options) {
   const Archive archive = open(file, options);
   for_each_tensor(archive.tree(), [&](const Tensor& tensor) {
-    if (options.base.is_null() && tensor.is_lazy() && storage_of(tensor).needs_base)
+    if (tensor.is_lazy() && storage_of(tensor).lacks_base)
       fail(Code::kBase, "{}: it is a delta, which does not load without its base", printable(file.name()));
   });
   if (options.verify) archive.verify();
@@ -33,6 +29,10 @@ class Search {
  public:
   Search(const Location& folder, const ReadOptions& options)
       : folder_(folder), options_(options), entries_(store::list(folder)) {
+    if (sets::is_series(folder, entries_)) {
+      entries_.clear();
+      for (const sets::Commit& commit : sets::list_steps(folder).steps) entries_.push_back({commit.file()});
+    }
     std::erase_if(entries_, [](const Store::Entry& entry) {
       return entry.name.find_first_of("0123456789") == std::string::npos || entry.name[0] == '.' ||
              sets::is_shard_name(entry.name) ||
@@ -71,6 +71,9 @@ class Search {
   [[nodiscard]] std::vector<archive::Rank> ranks() const {
     std::vector<std::string> names(entries_.size());
     std::ranges::transform(entries_, names.begin(), &Store::Entry::name);
+    for (std::string& name : names) {
+      if (const auto save = sets::save_of_file(name)) name = fmt::format("step-{}", save->step);
+    }
     return archive::ranks_of(names, folder_.name());
   }
 
@@ -114,7 +117,8 @@ class Search {
       for (const Location& file : contents.files) expect_loadable(file, options_);
       return true;
     } catch (const Error& error) {
-      if (!is_own_fault(error.code())) throw;
+      // Resuming from an older checkpoint loses work, so only a fault of this one is a reason to.
+      if (!sets::is_damage(error.code())) throw;
       latest_.refused.push_back(error);
       if (!damage_) damage_ = error;
       return false;

@@ -28,7 +28,8 @@ Storage storage_of(const Tensor& tensor) {
   if (blob == nullptr)
     fail(Code::kInvalidArgument, "the {} tensor is in memory, not in a file", describe(tensor));
   Storage storage{.has_checksum = blob->has_checksum() || blob->size == 0,
-                  .needs_base = blob->base != nullptr};
+                  .needs_base = blob->base != nullptr,
+                  .lacks_base = blob->base && !blob->base->was_given};
   storage.is_far = engine::is_far(tensor);
   for (const engine::Blob* link = blob; link != nullptr && link->base && link->base->tensor;) {
     link = blob_of(*link->base->tensor);

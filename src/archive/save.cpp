@@ -11,6 +11,8 @@
 #include "engine/blob.hpp"
 #include "engine/control.hpp"
 #include "engine/layout.hpp"
+#include "sets/catalog.hpp"
+#include "sets/chain.hpp"
 #include "sets/manifest.hpp"
 #include "tensorkeg/archive.hpp"
 
@@ -23,9 +25,15 @@ void check_metadata(const std::string& name, const Value& metadata) {
       std::ranges::any_of(metadata.as_map(), &Key::is_int, &Entry::key)) {
     fail(Code::kInvalidArgument, "the metadata must be null, or a map with string keys");
   }
-  if (metadata.as_map().find(sets::kManifestKey) != nullptr && !name.ends_with(sets::kManifestName)) {
+  const bool is_step = sets::save_of_file(name.substr(name.rfind('/') + 1)).has_value();
+  if (metadata.as_map().find(sets::kManifestKey) != nullptr && !name.ends_with(sets::kManifestName) &&
+      !is_step) {
     fail(Code::kInvalidArgument, "the metadata key {} is reserved for sharded checkpoints: use another",
          quote(sets::kManifestKey));
+  }
+  if (metadata.as_map().find(sets::kParentKey) != nullptr && !is_step) {
+    fail(Code::kInvalidArgument, "the metadata key {} is reserved for the steps of a series: use another",
+         quote(sets::kParentKey));
   }
   for_each_leaf(metadata, [](const Path& path, const Value& leaf) {
     if (!leaf.is_tensor()) return;

@@ -17,6 +17,9 @@ const formats::Format& check_options(const std::string& name, const WriteOptions
 void save_within(const Output& output, const Value& tree, const WriteOptions& options,
                  std::vector<io::Audience> origins);
 
+/// Writes the manifest of the shards beside it, once they are seen to make up one tree.
+void save_manifest(const Location& manifest, const Value& pins, const WriteOptions& options);
+
 /// Throws, unless the options allow it, because converting `file` would lose `what`.
 void refuse_loss(const std::string& file, std::string_view what, const WriteOptions& options);
 

@@ -7,35 +7,13 @@
 #include "core/cancel.hpp"
 #include "sets/manifest.hpp"
 #include "sets/merge.hpp"
+#include "sets/pin.hpp"
 #include "store/access.hpp"
 #include "tensorkeg/archive.hpp"
 
 // The folder of a sharded checkpoint.
 namespace keg {
 namespace {
-
-Value to_record(const Piece& piece) {
-  List path;
-  for (const Key& key : piece.path) path.push_back(key.is_int() ? Value(key.number()) : Value(key.text()));
-  return Record{std::string(sets::kPieceType), piece.value,
-                Map{{"path", std::move(path)},
-                    {"whole", List(piece.whole.begin(), piece.whole.end())},
-                    {"offset", List(piece.offset.begin(), piece.offset.end())}}};
-}
-
-// The keys serve listings and error messages, and nothing else.
-Map to_tree(const std::vector<Piece>& pieces, const std::string& folder) {
-  Map tree;
-  for (const Piece& piece : pieces) {
-    if (const std::string fault = sets::fault_of(piece); !fault.empty()) {
-      fail(Code::kInvalidArgument, "{}: {}: {}", printable(folder), describe(piece.path), fault);
-    }
-    std::string key = to_string(piece.path);
-    while (tree.find(key) != nullptr) key += fmt::format("#{}", tree.size());
-    tree.insert(std::move(key), to_record(piece));
-  }
-  return tree;
-}
 
 // torch's reader would go on loading its own checkpoint, with no word of the newer one.
 void make_own_folder(const Location& folder, bool durable) {
@@ -86,6 +64,22 @@ std::vector<io::Audience> audiences_before(const Location& folder, const std::st
 
 }  // namespace
 
+void archive::save_manifest(const Location& manifest, const Value& pins, const WriteOptions& options) {
+  // What a reader would refuse is never published.
+  const sets::Shards opened(manifest, pins, {.threads = options.threads, .limits = options.limits});
+  TreeLimits counted(options.limits, manifest.name());
+  counted.add_tree(options.metadata, 0, true);
+  counted.add_tree(sets::merge(opened.pieces(), manifest.name()));
+
+  WriteOptions chosen{.metadata = options.metadata,
+                      .durable = options.durable,
+                      .atomic = options.atomic,
+                      .limits = options.limits,
+                      .cancelled = options.cancelled};
+  chosen.metadata[sets::kManifestKey] = sets::kManifestVersion;
+  save(manifest, pins, chosen);
+}
+
 std::string save_shard(const Location& folder, unsigned rank, const std::vector<Piece>& pieces,
                        const WriteOptions& options) {
   if (!options.base.is_null() || (!options.format.empty() && options.format != "keg")) {
@@ -93,7 +87,7 @@ std::string save_shard(const Location& folder, unsigned rank, const std::vector<
          printable(folder.name()));
   }
   const CancelScope scope(options.cancelled);
-  const Value tree = to_tree(pieces, folder.name());
+  const Value tree = sets::shard_tree(pieces, folder.name());
   make_own_folder(folder, options.durable);
   // A new name each time leaves the previous checkpoint's shards alone.
   std::random_device random;
@@ -120,18 +114,8 @@ void publish_shards(const Location& folder, const std::vector<std::string>& shar
     if (!shard) store::fail_missing(folder.child(shards[i]));
     list[i] = sets::pin_of(shards[i], *shard);
   });
-  // What a reader would refuse is never published.
-  const sets::Shards opened(manifest, pins, {.threads = options.threads, .limits = options.limits});
-  counted.add_tree(sets::merge(opened.pieces(), folder.name()));
-
-  WriteOptions chosen{.metadata = options.metadata,
-                      .durable = options.durable,
-                      .atomic = options.atomic,
-                      .limits = options.limits,
-                      .cancelled = options.cancelled};
-  chosen.metadata[sets::kManifestKey] = sets::kManifestVersion;
   const std::vector<std::string> before = shards_listed_in(manifest, options.limits);
-  save(manifest, pins, chosen);
+  archive::save_manifest(manifest, pins, options);
 
   const std::unordered_set<std::string_view> kept(shards.begin(), shards.end());
   sets::for_each_shard(manifest, before.size(), options.threads, [&](std::size_t i) {

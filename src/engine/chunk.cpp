@@ -93,6 +93,11 @@ void fetch_base(const Blob& blob, std::uint64_t begin, std::span<std::byte> out,
   io::Buffer buffer;
   for (std::size_t i = chain.size(); --i > 0;) {
     const Link& link = chain[i];
+    // Frozen weights would otherwise be summed again for each link.
+    if (link.chunk().codec == codec::Id::kSame && link.size() == chain[i - 1].size() &&
+        link.chunk().base_crc == chain[i - 1].chunk().base_crc) {
+      continue;
+    }
     const std::span<std::byte> stored = buffer.get(link.chunk().size);
     link.blob->reader->read(link.chunk().offset, stored);
     link.blob->check(link.chunk(), stored.data());

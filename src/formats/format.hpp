@@ -29,6 +29,16 @@ class Index {
   /// Checks whatever is no tensor's data and was not checked on opening.
   virtual void verify_framing() const {}
 
+  /// Before any use of the tree: sets a delta's base, or says why the one that it names cannot be had.
+  virtual void use_base(Value /*base*/, const std::string& /*problem*/) {}  // NOLINT(*-value-param)
+  /// Takes out an entry that the library keeps for itself.
+  Value take_metadata(std::string_view key) {
+    Value taken = std::move(metadata_[key]);
+    metadata_.as_map().erase(key);
+    if (metadata_.as_map().empty()) metadata_ = {};
+    return taken;
+  }
+
   /// Whether checksums cover all of it, so that no type, name or plain value can change or go unnoticed.
   bool has_checksum = false;
   /// What the file holds that the tree does not, such as "its TorchScript code". Empty if there is nothing.

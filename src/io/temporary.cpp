@@ -25,7 +25,15 @@ int try_flock(const Fd& file, int kind) {
   return uninterrupted([&] { return system().flock(file.get(), kind | LOCK_NB); });
 }
 
+Fd lock_if_abandoned(int folder, const char* name) {
+  // NFS gives an exclusive lock only to a writer.
+  Fd file = Fd::open(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+  return file && try_flock(file, LOCK_SH) == 0 ? std::move(file) : Fd();
+}
+
 }  // namespace
+
+bool is_abandoned(int folder, const char* name) { return static_cast<bool>(lock_if_abandoned(folder, name)); }
 
 std::string temporary_name() {
   std::random_device random;
@@ -54,10 +62,8 @@ void clear_abandoned(int folder) {
   }
   skips = std::ssize(entries) / kNamesForEachSave;
   for (const auto& [name, type] : entries) {
-    if (!is_temporary_name(name)) continue;
-    // NFS gives an exclusive lock only to a writer.
-    const Fd file = Fd::open(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
-    if (file && try_flock(file, LOCK_SH) == 0) system().unlinkat(folder, name.c_str());
+    const Fd locked = is_temporary_name(name) ? lock_if_abandoned(folder, name.c_str()) : Fd();
+    if (locked) system().unlinkat(folder, name.c_str());
   }
 }
 

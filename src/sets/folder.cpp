@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/json.hpp"
+#include "sets/catalog.hpp"
 #include "sets/manifest.hpp"
 #include "sets/open.hpp"
 
@@ -41,6 +42,13 @@ bool is_whole_json(const Location& location) {
 void add_contents(const Location& folder, int depth, Contents& contents) {
   std::vector<Store::Entry> entries = store::list(folder);
   std::erase_if(entries, [](const Store::Entry& entry) { return entry.name.starts_with('.'); });
+  if (is_series(folder, entries)) {
+    for (const Commit& commit : list_steps(folder).steps)
+      contents.files.push_back(folder.child(commit.file()));
+    std::erase_if(entries, [](const Store::Entry& entry) {
+      return entry.name == kCommitsFolder || save_of_file(entry.name);
+    });
+  }
   const auto any = [&](const auto& holds) {
     return std::ranges::any_of(entries, holds, &Store::Entry::name);
   };

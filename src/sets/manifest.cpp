@@ -4,23 +4,14 @@
 #include <mutex>
 
 #include "core/tree.hpp"
-#include "formats/keg/framing.hpp"
 #include "formats/keg/keg.hpp"
+#include "sets/chain.hpp"
 #include "sets/merge.hpp"
+#include "sets/pin.hpp"
 #include "store/access.hpp"
 
 namespace keg::sets {
 namespace {
-
-// Runs `parse`, in which a value of the wrong kind or a missing key means that the file is malformed.
-template <class Parse>
-auto parsing(const std::string& file, std::string_view what, const Parse& parse) {
-  try {
-    return parse();
-  } catch (const Error& error) {
-    fail(Code::kCorrupt, "{}: {} is malformed: {}", printable(file), what, error.what());
-  }
-}
 
 Shape to_shape(const Value& value) {
   Shape shape;
@@ -41,31 +32,13 @@ Piece to_piece(const Value& value) {
   return piece;
 }
 
-io::ReaderPtr open_pinned(const store::Siblings& siblings, const Value& pin) {
-  const std::string& manifest = siblings.member().name();
-  const auto [name, size] = parsing(manifest, "the manifest", [&] {
-    return std::pair(pin["name"].as_string(), static_cast<std::uint64_t>(pin["size"].as_int()));
-  });
-  const auto refuse = [&, &name = name](Code code, std::string_view problem, int error = 0) {
-    throw Error(code, fmt::format("{}: the shard {} {}", printable(manifest), quote(name), problem), error);
-  };
-  // This also keeps a manifest from making us read outside its folder.
-  if (!is_shard_name(name)) refuse(Code::kCorrupt, "does not have a shard's name");
-  io::ReaderPtr file = siblings.open(name);
-  if (!file) refuse(Code::kNotFound, "is missing", ENOENT);
-
-  // A shard that is whole in itself has been swapped. Otherwise the size tells the most.
-  Value found;
-  try {
-    found = pin_of(name, *file);
-  } catch (const Error& error) {
-    if (error.code() == Code::kIo || error.code() == Code::kCancelled || file->size() >= size) throw;
-    refuse(Code::kTruncated, fmt::format("is cut off: expected {} bytes, found {}", size, file->size()));
-  }
-  if (found["size"] != pin["size"] || pin.find("crc") == nullptr || found["crc"] != pin["crc"]) {
-    refuse(Code::kCorrupt, "is not the one that was saved under that name: it comes from another checkpoint");
-  }
-  return file;
+Value to_record(const Piece& piece) {
+  List path;
+  for (const Key& key : piece.path) path.push_back(key.is_int() ? Value(key.number()) : Value(key.text()));
+  return Record{std::string(kPieceType), piece.value,
+                Map{{"path", std::move(path)},
+                    {"whole", List(piece.whole.begin(), piece.whole.end())},
+                    {"offset", List(piece.offset.begin(), piece.offset.end())}}};
 }
 
 Value metadata_of(const File& file, const formats::Index& manifest) {
@@ -118,9 +91,18 @@ bool is_shard_name(std::string_view name) {
          name.find_first_not_of("0123456789abcdef", dash + 1) == std::string_view::npos;
 }
 
-Value pin_of(const std::string& name, const io::Reader& shard) {
-  return Map{
-      {"name", name}, {"size", shard.size()}, {"crc", formats::native::locate_index(shard).page_table_crc}};
+// The keys serve listings and error messages, and pair the tensors of a delta with its parent's.
+Map shard_tree(const std::vector<Piece>& pieces, const std::string& folder) {
+  Map tree;
+  for (const Piece& piece : pieces) {
+    if (const std::string fault = fault_of(piece); !fault.empty()) {
+      fail(Code::kInvalidArgument, "{}: {}: {}", printable(folder), describe(piece.path), fault);
+    }
+    std::string key = to_string(piece.path);
+    while (tree.find(key) != nullptr) key += fmt::format("#{}", tree.size());
+    tree.insert(std::move(key), to_record(piece));
+  }
+  return tree;
 }
 
 Shards::Shards(const Location& manifest, const Value& pins, const ReadOptions& options) {
@@ -132,13 +114,16 @@ Shards::Shards(const Location& manifest, const Value& pins, const ReadOptions& o
   std::vector<std::string> names(list.size());
   indexes_.resize(list.size());
   for_each_shard(manifest, list.size(), options.threads, [&](std::size_t i) {
-    const io::ReaderPtr file = open_pinned(siblings, list[i]);
+    const io::ReaderPtr file = open_pinned(siblings, list[i], manifest.name(), "shard");
     names[i] = file->name();
     indexes_[i] = formats::native::open(file, options);
+    Value parent = take_parent(*indexes_[i]);
+    const std::uint64_t below =
+        parent.is_null() ? 0 : open_parents(*indexes_[i], names[i], std::move(parent), siblings, options);
     const Value& tree = indexes_[i]->tree();
     const std::lock_guard lock(mutex);
     if (!seen.insert(file->name(), {})) file->fail(Code::kCorrupt, "the shard is listed twice");
-    bytes_ += file->size();
+    bytes_ += file->size() + below;
     counted.add_tree(tree);
   });
   for (std::size_t i = 0; i < list.size(); ++i) {

@@ -22,8 +22,8 @@ inline constexpr std::string_view kPieceType = "tensorkeg.Piece";
 /// "shard-RANK-RANDOM.keg"
 bool is_shard_name(std::string_view name);
 
-/// What tells a shard from any other: its name, its size, and a checksum that depends on all its contents.
-Value pin_of(const std::string& name, const io::Reader& shard);
+/// What a shard with these pieces holds. Throws, naming `folder`, for one that does not fit its tensor.
+Map shard_tree(const std::vector<Piece>& pieces, const std::string& folder);
 
 /// Opens the shards that lie beside `manifest`, once each is seen to match its pin.
 class Shards {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "formats/keg/keg.hpp"
+#include "sets/chain.hpp"
+#include "sets/commit.hpp"
 #include "sets/index.hpp"
 #include "sets/manifest.hpp"
 #include "store/access.hpp"
@@ -85,6 +88,10 @@ File main_file(const Location& folder) {
   }
   // In most stores a folder is no more than the start of some keys.
   if (entries.empty() && !folder.is_local()) store::fail_missing(folder);
+  const auto is_usual = [](const Store::Entry& entry) {
+    return std::ranges::count(kUsualNames, entry.name) != 0;
+  };
+  if (std::ranges::none_of(entries, is_usual) && is_series(folder, entries)) return open_step(folder, {});
   std::vector<std::string> names;
   for (Store::Entry& entry : entries) {
     if (!entry.is_folder) names.push_back(std::move(entry.name));
@@ -99,7 +106,13 @@ formats::Opened open(const File& file, const ReadOptions& options) {
   const formats::Head head(*file.reader);
   if (is_shard_index(head.text())) return open_index(file, options);
   formats::Opened opened = formats::open_file(file.reader, head, options);
-  return is_manifest(opened) ? open_manifest(file, opened, options) : std::move(opened);
+  if (is_manifest(opened)) return open_manifest(file, opened, options);
+  Value parent = opened.format == &formats::native::kFormat ? take_parent(*opened.index) : Value();
+  if (!parent.is_null() && file.location && options.base.is_null()) {
+    opened.bytes += open_parents(*opened.index, file.reader->name(), std::move(parent),
+                                 store::Siblings(*file.location), options);
+  }
+  return opened;
 }
 
 }  // namespace keg::sets

@@ -1,9 +1,12 @@
 #include "store/access.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <filesystem>
 
 #include "core/retry.hpp"
+#include "io/folder.hpp"
 #include "store/web/site.hpp"
 
 namespace keg::store {
@@ -47,9 +50,18 @@ std::vector<Store::Entry> list(const Location& folder) {
   return entries;
 }
 
+void remove(const Location& location) {
+  retrying([&] { location.store()->remove(location.key()); });
+}
+
+void sync_folder(const Location& folder) {
+  if (folder.is_local() && !io::try_sync_folder(AT_FDCWD, folder.key().c_str()))
+    io::fail_os(errno, folder.name(), "sync it");
+}
+
 void try_remove(const Location& location) {
   try {
-    retrying([&] { location.store()->remove(location.key()); });
+    remove(location);
   } catch (const Error& error) {
     if (error.code() == Code::kCancelled) throw;
   }

@@ -26,11 +26,23 @@ bool exists(const Location& location);
 bool is_on_site(const Location& location);
 /// Sorted by name.
 std::vector<Store::Entry> list(const Location& folder);
+void remove(const Location& location);
+/// Makes the removals from a folder survive a power cut.
+void sync_folder(const Location& folder);
 /// For clearing up: a failure is not reported.
 void try_remove(const Location& location);
 /// A local file is open to nobody who cannot use all of `origins`.
 std::unique_ptr<io::Target> create(const Location& location, const UploadOptions& options,
                                    std::vector<io::Audience> origins);
+
+/// A store in which the upload of a process that died stays, unseen, until it is aborted.
+class KeepsUploads {
+ public:
+  virtual ~KeepsUploads() = default;
+  /// Aborts those into `folder` whose names are chosen.
+  virtual void abort_uploads(const std::string& folder,
+                             const std::function<bool(std::string_view)>& chosen) = 0;
+};
 
 /// The file that a save would take the place of.
 struct Occupant {

@@ -22,6 +22,7 @@ from support import assert_same, noise, raises
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
+import tensorkeg.dcp
 import tensorkeg.distributed
 from tensorkeg.dcp import StorageReader, StorageWriter
 
@@ -134,6 +135,45 @@ def load(rank, folder):
             assert_same(state, expected)
 
 
+def slowly_changing(step):
+    state = whole_state(0)
+    state["model"]["large"][step::50] += step
+    return {**state, "step": step}
+
+
+def series(rank, folder):
+    with tensorkeg.dcp.Checkpoints(
+        folder.with_name(folder.name + "-series"), keep_last=2, full_every=3
+    ) as run:
+        assert run.resume(into={}) == (None, None)
+        for step in range(1, 6):
+            run.save(step, state := spread(slowly_changing(step), 0), metrics={"loss": rank})
+            state["model"]["large"].to_local().zero_()
+        with pytest.raises(dcp.CheckpointException, match="not supported"):
+            run.save(6, {f"own{rank}": object() if rank == 1 else 0})
+        run.save(6, spread(slowly_changing(6), 0), progress=lambda done, total: 1 / (rank - 2))
+        with pytest.raises(ZeroDivisionError) if rank == 2 else raises("io", "on rank 2"):
+            run.wait()
+        assert run.steps() == [3, 4, 5]
+        if rank == 0:
+            shards = sorted(run.path(5).parent.glob(run.path(5).stem + "-*"))
+            assert len(shards) == 3 and sum(shard.stat().st_size for shard in shards) < 500_000
+            shards[1].write_bytes(shards[1].read_bytes()[:-1])
+
+
+def resume(rank, folder):
+    with tensorkeg.dcp.Checkpoints(folder.with_name(folder.name + "-series"), full_every=3) as run:
+        with pytest.warns(UserWarning, match="step 5 is damaged"):
+            step, state = run.resume(into=spread(whole_state(9), 1))
+        assert step == state["step"] == 4
+        run.save(5, state)
+        run.save(6, spread(slowly_changing(6), 1))
+        run.wait()
+        for step, expected in ((5, 4), (6, 6)):
+            for name, tensor in slowly_changing(expected)["model"].items():
+                assert_same(run.load(step)["model"][name], tensor)
+
+
 def manual(rank, folder):
     (elsewhere := folder.with_name(folder.name + "-manual")).mkdir(exist_ok=True)
     os.chdir(elsewhere)
@@ -168,5 +208,15 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     # DTensor imports this when first used, which would take seconds in each rank.
     importlib.import_module("torch._dynamo")
-    for job, ranks in ((messages, 3), (save, 3), (killed, 3), (load, 1), (load, 2), (load, 5), (manual, 2)):
+    for job, ranks in (
+        (messages, 3),
+        (save, 3),
+        (killed, 3),
+        (load, 1),
+        (load, 2),
+        (load, 5),
+        (series, 3),
+        (resume, 2),
+        (manual, 2),
+    ):
         run_job(job, ranks, Path(sys.argv[1]))

@@ -37,7 +37,17 @@ def jobs(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "outcome",
-    ["messages 0 0 0", "save 0 0 0", "killed 0 -9 0", "load 0", "load 0 0", "load 0 0 0 0 0", "manual 0 0"],
+    [
+        "messages 0 0 0",
+        "save 0 0 0",
+        "killed 0 -9 0",
+        "load 0",
+        "load 0 0",
+        "load 0 0 0 0 0",
+        "series 0 0 0",
+        "resume 0 0",
+        "manual 0 0",
+    ],
 )
 def test_each_rank_of_a_job_ends_as_it_should(jobs, outcome):
     assert outcome in jobs[1].stdout.splitlines(), jobs[1].stdout + jobs[1].stderr
@@ -151,7 +161,7 @@ def test_custom_planners(tmp_path, monkeypatch):
         def commit_tensor(self, item, tensor):
             self.lookup_tensor(item.dest_index).copy_(tensor * self.metadata.planner_data["scale"])
 
-    monkeypatch.setattr(tensorkeg.dcp, "_MOST_COPIED_BYTES", 32)
+    monkeypatch.setattr(tensorkeg.dcp._storage, "_MOST_COPIED_BYTES", 32)
     state = {"step": 5, **{name: torch.full((4,), float(i)) for i, name in enumerate("abc")}}
     dcp.save(state, storage_writer=StorageWriter(tmp_path), planner=Halving())
     assert len(list(tmp_path.glob("shard-*"))) == 2

@@ -212,6 +212,8 @@ class Machine(RuleBasedStateMachine):
         self.opened = []
         self.background = []
         self.child = None
+        self.run = self.new_run()
+        self.saved_steps = {}
         self.channels = {
             shared: tensorkeg.Channel.pair(timeout=60, shared_memory=shared) for shared in (False, True)
         }
@@ -222,6 +224,7 @@ class Machine(RuleBasedStateMachine):
                 save.gate.set()
                 save.future.result()
             self.end_child()
+            self.run.close()
             self.background = []
             self.unchecked = set(self.files)
             self.everything_holds()
@@ -467,6 +470,43 @@ class Machine(RuleBasedStateMachine):
             target = self.destination_for(values, live.layout, seed, False)
             with target.filled_with(values):
                 tensorkeg.load_into(url, target.real, base=base, strict=False)
+
+    def new_run(self):
+        return tensorkeg.Checkpoints(self.folder / "run", keep_last=3, full_every=3)
+
+    @rule(which=picks, seed=seeds, count=st.integers(1, 3))
+    def save_steps(self, which, seed, count):
+        live = self.pick(which)
+        for _ in range(count):
+            step = max(self.saved_steps, default=0) + 1
+            self.run.save(step, live.real)
+            self.saved_steps = dict(
+                [*self.saved_steps.items(), (step, Saved(values_of(live.mirror), live.layout))][-3:]
+            )
+            self.change(which, seed + step, 100)
+
+    @precondition(lambda self: self.saved_steps)
+    @rule(which=picks, seed=seeds, how=st.sampled_from(["load", "open", "rewind", "restart", "fill"]))
+    def use_the_series(self, which, seed, how):
+        step = list(self.saved_steps)[
+            which % len(self.saved_steps) if how in ("load", "open", "rewind") else -1
+        ]
+        saved = self.saved_steps[step]
+        if how == "load":
+            self.keep_loaded(self.run.load(step), saved.values, saved.layout)
+        elif how == "open":
+            self.opened = [*self.opened[-1:], (tensorkeg.open(self.run.path(step)), saved)]
+        elif how == "fill":
+            live = self.destination_for(saved.values, saved.layout, seed, False)
+            with live.filled_with(saved.values):
+                assert self.run.resume(into=live.real)[0] == step
+        else:
+            self.run.rewind(step) if how == "rewind" else self.run.wait()
+            self.run = self.run if how == "rewind" else self.new_run()
+            self.saved_steps = {number: one for number, one in self.saved_steps.items() if number <= step}
+            found, state = self.run.resume()
+            assert found == step
+            self.keep_loaded(state, saved.values, saved.layout)
 
     @rule(which=picks)
     def swap(self, which):

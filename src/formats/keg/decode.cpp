@@ -118,10 +118,13 @@ Decoder::Decoder(io::ReaderPtr reader, const ReadOptions& options, Value& metada
   }
   tree_at_ = at_;
   counted_with_metadata_ = counted_;
-  if (listed_codecs_ >> static_cast<int>(codec::Id::kSame) != 0) {
-    base_ = options.base;
-    base_tensors_ = tensors_by_name(base_);
-  }
+  if (listed_codecs_ >> static_cast<int>(codec::Id::kSame) != 0) use_base(options.base, {});
+}
+
+void Decoder::use_base(Value base, std::string problem) {
+  base_ = std::move(base);
+  base_problem_ = std::move(problem);
+  base_tensors_ = tensors_by_name(base_);
 }
 
 void Decoder::start(std::uint32_t at, bool whole) {
@@ -492,9 +495,11 @@ void Decoder::chunks(engine::Blob& blob) {
 
 std::unique_ptr<const engine::Base> Decoder::base(const std::string& name, DType dtype) const {
   auto base = std::make_unique<engine::Base>();
-  base->was_given = !base_.is_null();
+  base->was_given = !base_.is_null() || !base_problem_.empty();
   const auto found = base_tensors_.find(name);
-  if (!base->was_given) {
+  if (!base_problem_.empty()) {
+    base->problem = base_problem_;
+  } else if (!base->was_given) {
     base->problem =
         "it is stored as a delta: give, as the base, the file or tensors that it was made against";
   } else if (found == base_tensors_.end() || found->second == nullptr) {

@@ -19,6 +19,8 @@ class Decoder {
   /// Checks the framing and the required features, and decodes the metadata.
   Decoder(io::ReaderPtr reader, const ReadOptions& options, Value& metadata);
 
+  /// See `Index::use_base`.
+  void use_base(Value base, std::string problem);
   /// Decodes and checks the whole index.
   Value tree();
   std::optional<Value> find(const Path& path);
@@ -76,6 +78,7 @@ class Decoder {
   std::uint32_t listed_codecs_ = 1;  // a bit for each id
   TreeLimits counted_with_metadata_;
   Value base_;
+  std::string base_problem_;
   TensorsByName base_tensors_;
   // Blobs that `find` handed out, so that tensors found apart are tied as they would be in the tree.
   std::unordered_map<std::uint32_t, std::weak_ptr<engine::Blob>> found_blobs_;

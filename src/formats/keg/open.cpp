@@ -30,6 +30,10 @@ class KegIndex final : public Index {
     return Index::find(path);
   }
 
+  void use_base(Value base, const std::string& problem) override {
+    decoder_.use_base(std::move(base), problem);
+  }
+
   // Whatever is neither framing nor a chunk must be zero.
   void verify_framing() const override {
     auto extents = framing_extents(*reader_);

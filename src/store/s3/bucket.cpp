@@ -2,6 +2,7 @@
 
 #include "core/retry.hpp"
 #include "core/text.hpp"
+#include "store/access.hpp"
 #include "store/s3/multipart.hpp"
 #include "store/s3/upload.hpp"
 #include "store/web/object.hpp"
@@ -11,7 +12,7 @@ namespace keg {
 namespace s3 {
 namespace {
 
-class Bucket final : public Store {
+class Bucket final : public Store, public store::KeepsUploads {
  public:
   explicit Bucket(std::shared_ptr<Client> client) : client_(std::move(client)) {}
 
@@ -41,7 +42,7 @@ class Bucket final : public Store {
   std::vector<Entry> list(const std::string& folder) override {
     const web::Subject subject = client_->subject(folder, "list it");
     Multipart::clear_leftovers(*client_);
-    const std::string prefix = folder.empty() || folder.ends_with('/') ? folder : folder + "/";
+    const std::string prefix = as_prefix(folder);
     Call call{
         "GET", "", {{"list-type", "2"}, {"delimiter", "/"}, {"encoding-type", "url"}, {"prefix", prefix}}};
     std::vector<Entry> entries;
@@ -68,7 +69,16 @@ class Bucket final : public Store {
     if (code != "NoSuchKey" && (!response.succeeded() || !code.empty())) client_->refuse(response, subject);
   }
 
+  void abort_uploads(const std::string& folder,
+                     const std::function<bool(std::string_view)>& chosen) override {
+    Multipart::abort_in(*client_, as_prefix(folder), chosen);
+  }
+
  private:
+  static std::string as_prefix(const std::string& folder) {
+    return folder.empty() || folder.ends_with('/') ? folder : folder + "/";
+  }
+
   // With no key, the request would be about the bucket.
   void expect_object(const std::string& key) const {
     if (!key.empty() && !key.ends_with('/')) return;

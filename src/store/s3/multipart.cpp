@@ -143,6 +143,21 @@ void Multipart::clear_leftovers(const Client& client) {
   Leftover::settle(due);
 }
 
+void Multipart::abort_in(Client& client, const std::string& prefix,
+                         const std::function<bool(std::string_view)>& chosen) {
+  const web::Subject subject = client.subject(prefix, "abort the uploads in it");
+  // MinIO takes only a whole key as the prefix, and AWS lists from the marker on.
+  const std::optional<web::Xml> uploads =
+      ask_about_upload(client, {"GET", "", {{"uploads", ""}, {"key-marker", prefix}}}, subject);
+  if (!uploads) return;
+  const std::vector<std::string> keys = uploads->all("Upload/Key");
+  const std::vector<std::string> ids = uploads->all("Upload/UploadId");
+  for (std::size_t i = 0; i < std::min(keys.size(), ids.size()); ++i) {
+    if (keys[i].starts_with(prefix) && chosen(std::string_view(keys[i]).substr(prefix.size())))
+      ask_about_upload(client, {"DELETE", keys[i], {{"uploadId", ids[i]}}}, subject);
+  }
+}
+
 void Multipart::begin() {
   const web::Subject subject = client_->subject(key_, "write it");
   Call call{"POST", key_, {{"uploads", ""}}, {{kMarkHeader, mark_}, {kTypeHeader, kBinary}}};

@@ -30,6 +30,9 @@ class Multipart {
 
   /// Aborts the uploads that this process could not while their bucket did not answer.
   static void clear_leftovers(const Client& client);
+  /// Aborts any process's uploads whose keys are `prefix` and a chosen name.
+  static void abort_in(Client& client, const std::string& prefix,
+                       const std::function<bool(std::string_view)>& chosen);
 
  private:
   struct Leftover;

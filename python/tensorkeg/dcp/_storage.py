@@ -1,8 +1,4 @@
-"""Storage for torch.distributed.checkpoint: checked, atomic across ranks, and without pickle.
-
->>> dcp.save(state, storage_writer=tensorkeg.dcp.StorageWriter("run/step-100"))
->>> dcp.load(state, storage_reader=tensorkeg.dcp.StorageReader("run/step-100"))
-"""
+"""The writer and the reader."""
 
 from __future__ import annotations
 
@@ -20,14 +16,12 @@ from torch.distributed.checkpoint.metadata import StorageMeta, TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
 from torch.distributed.checkpoint.storage import WriteResult
 
-from . import _dtypes, _native, _places, _subclasses
-from ._calls import loads
-from ._errors import Error, make_error
-from ._lazy import LazyTensor, Reading
-from ._options import Compression, Limits, ReadOptions, write_options
-from ._record import Record
-
-__all__ = ["StorageReader", "StorageWriter"]
+from .. import _dtypes, _native, _places, _subclasses
+from .._calls import loads
+from .._errors import Error, make_error
+from .._lazy import LazyTensor, Reading
+from .._options import Compression, Limits, ReadOptions, write_options
+from .._record import Record
 
 _Keys = tuple[str | int, ...]
 
@@ -86,7 +80,7 @@ def _tensor_bytes(value: Any) -> int:
     return value.nbytes if isinstance(value, torch.Tensor) else 0
 
 
-def _finished(result: object) -> Any:
+def finished(result: object) -> Any:
     future = torch.futures.Future()
     future.set_result(result)
     return future
@@ -166,11 +160,11 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc]
     def write_data(self, plan: Any, planner: Any) -> Any:
         options = self._options._replace(metadata=None)
         results = []
-        for items, pieces in _batches(plan, planner):
+        for items, pieces in batches(plan, planner):
             shard = _native.save_shard(self._folder, self._rank, pieces, options)
             sizes = (_tensor_bytes(piece.value) for piece in pieces)
             results += [WriteResult(item.index, size, shard) for item, size in zip(items, sizes, strict=True)]
-        return _finished(results)
+        return finished(results)
 
     def finish(self, metadata: Any, results: list[list[Any]]) -> None:
         options, data = self._options, metadata.planner_data
@@ -182,7 +176,7 @@ class StorageWriter(_Folder, dcp.StorageWriter):  # type: ignore[misc]
         _native.publish_shards(self._folder, list(shards), options)
 
 
-def _batches(plan: Any, planner: Any) -> Iterator[tuple[list[Any], list[_Piece]]]:
+def batches(plan: Any, planner: Any) -> Iterator[tuple[list[Any], list[_Piece]]]:
     """A rank's items with their pieces. There is one batch unless resolving them takes much memory."""
     gives_originals = _keeps(planner, dcp.DefaultSavePlanner, "resolve_data", "transform_object")
     gives_own_tensors = gives_originals and _keeps(planner, dcp.DefaultSavePlanner, "lookup_object")
@@ -348,7 +342,7 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
                 target.copy_(_native.read(source, self._options, "torch", None, self.checkpoint_id))
             planner.commit_tensor(item, target)
         _native.read_lazy_into(sources, targets, self._options)
-        return _finished(None)
+        return finished(None)
 
     def _subclass_part(self, piece: Record, item: Any, target: Any) -> Any:
         name = f'{self.checkpoint_id}: "{item.storage_index.fqn}"'
