@@ -1,8 +1,8 @@
 """A training run's checkpoints: GPT-2 with AdamW, on a disk and in MinIO on loopback.
 
 Each row is a new process, which saves its state six times, and lets each save end before the next. "Blocked"
-is the call itself: the first, and the median of the last four. "Done" is that median until the save has ended.
-Each library has its defaults, so tensorkeg and DCP sync to the disk, and the others do not.
+is the call itself: the first, and the median of the last four. "Done" is that median until the save has
+ended. Each library has its defaults, so tensorkeg and DCP sync to the disk, and torch.save does not.
 """
 
 import argparse
@@ -183,7 +183,7 @@ def lora_bytes(folder: str) -> str:
             torch.save(state, f"{folder}/step.pt")
             stock += os.path.getsize(f"{folder}/step.pt")
     ours = sum(file.stat().st_size for file in Path(folder, "run").rglob("*") if file.is_file())
-    return f"10 steps of LoRA, saved whole: {ours / 1e6:.0f} MB, {ours / stock:.3f} of torch.save's {stock / 1e6:.0f}"
+    return f"10 steps of LoRA, saved whole: {ours / 1e6:.0f} MB, {ours / stock:.3f} of torch.save's"
 
 
 def latest_of_many(folder: str, count: int) -> str:
@@ -230,10 +230,8 @@ def main() -> None:
             disk.mkdir()
             print("\n" + apart(lora_bytes, str(disk)), flush=True)
         if args.only in "latest":
-            on_disk = latest_of_many(f"{scratch}/many", 10_000)
-            print(
-                f"latest() among 10,000 steps: {on_disk} on the disk, {latest_of_many('s3://bench/many', 10_000)} in MinIO"
-            )
+            times = [latest_of_many(folder, 10_000) for folder in (f"{scratch}/many", "s3://bench/many")]
+            print(f"latest() among 10,000 steps: {times[0]} on the disk, {times[1]} in MinIO")
 
 
 if __name__ == "__main__":

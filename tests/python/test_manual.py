@@ -21,8 +21,9 @@ from tensorkeg.dcp import StorageWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
-# test_cuda.py runs the first on a GPU, and ranks.py the second on two ranks. The third has a test here.
-NOT_ALONE = {"docs/gpu.md", "docs/distributed.md", "docs/messages.md"}
+# test_cuda.py runs the first on a GPU, and ranks.py the second on two ranks. The third has a test here,
+# and the fourth in test_plugins.py.
+NOT_ALONE = {"docs/gpu.md", "docs/distributed.md", "docs/messages.md", "docs/trainers.md"}
 # These build and test the project, so CI, test_install.py and test_wheel.py are runs of them.
 BUILDING = ("./dev ", "cmake ", "pip ", "build/")
 
@@ -83,6 +84,9 @@ def test_the_shell_samples_run_in_order(page):
     for name in ("model.safetensors", "checkpoint.pt", "graph.keg"):
         tensorkeg.save(names["state"], name)
     dcp.save({"model": names["state"], "step": 100}, storage_writer=StorageWriter("run/step-100"))
+    with tensorkeg.Checkpoints("series", full_every=2) as run:
+        for step in (100, 200):
+            run.save(step, names["state"])
     for line in "".join(samples(page, "sh")).splitlines():
         if not line.startswith(BUILDING):
             done = shell(line)

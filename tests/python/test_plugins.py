@@ -216,3 +216,24 @@ def hf_refuses_other_versions(trainings, folder):
 
 def test_a_trainer_whose_private_methods_have_changed_is_refused(apart, tmp_path):
     apart(hf_refuses_other_versions, tmp_path)
+
+
+def the_manual_runs(trainings, folder):
+    import os
+
+    import transformers
+    from manual import samples
+
+    os.chdir(folder)
+    with_lightning, with_hf = samples("docs/trainers.md", "python")
+    names = {"module": trainings.Regression(config=Config(2)), "data": [0]}
+    exec(with_lightning.replace("plugins=", "max_epochs=1, plugins="), names)
+    assert names["module"].hparams.config == {"depth": 2}
+    stock = trainings.hf_trainer(folder, transformers.Trainer)
+    stock.args.eval_strategy, stock.args.load_best_model_at_end = "no", False
+    exec(with_hf, {"model": stock.model, "args": stock.args, "data": stock.train_dataset})
+    transformers.GPT2LMHeadModel.from_pretrained("final")
+
+
+def test_the_samples_of_the_manual_run(apart, tmp_path):
+    apart(the_manual_runs, tmp_path)
