@@ -63,6 +63,11 @@ left is removed. Examples:
   keg prune run --keep-last 3 --keep-every 1000 --dry-run
   keg prune s3://bucket/run --keep-best 1 --best-by loss --aside)";
 
+constexpr const char* kFollowExamples =
+    R"(FOLDER/model.safetensors is replaced atomically, and other files stay. Examples:
+  keg follow s3://bucket/run /srv/model
+  keg follow run model --branch model --once)";
+
 void add_format(CLI::App& command, const std::string& flag, std::string& format, const std::string& help) {
   const std::vector<std::string_view> names = format_names();
   command.add_option(flag, format, help)
@@ -178,6 +183,19 @@ void describe_commands(CLI::App& app, Invocation& invocation) {
   pruning.callback([&invocation] { invocation.command = prune; });
   add_operand(pruning, "RUN", request.file, "The folder of a series");
   add_pruning_options(pruning, request);
+
+  CLI::App& following =
+      *app.add_subcommand("follow", "Keep a safetensors folder at the newest step of a series")
+           ->footer(kFollowExamples)
+           ->group("Commands");
+  following.callback([&invocation] { invocation.command = follow; });
+  add_operand(following, "RUN", request.file, "The folder of a series");
+  add_operand(following, "FOLDER", request.second_file, "The local folder to keep");
+  following
+      .add_option("--branch", request.following.branch,
+                  "Take only the tensors under this name, and drop it from theirs")
+      ->type_name("NAME");
+  following.add_flag("--once", request.once, "Bring FOLDER up to date, and end");
 
   app.footer(kMainExamples + formats);
 }

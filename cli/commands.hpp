@@ -5,6 +5,7 @@
 
 #include "cli/failure.hpp"
 #include "tensorkeg/checkpoints.hpp"
+#include "tensorkeg/follower.hpp"
 
 namespace keg::cli {
 
@@ -21,6 +22,8 @@ struct Request {
   std::optional<std::int64_t> step;  ///< Of convert.
   CheckpointOptions series;          ///< Of prune.
   PruneOptions pruning;
+  FollowOptions following;  ///< Of follow.
+  bool once = false;
   int threads = 0;
   bool json = false;
   bool all = false;
@@ -38,6 +41,7 @@ Status verify(const Request& request);
 Status diff(const Request& request);
 Status convert(const Request& request);
 Status prune(const Request& request);
+Status follow(const Request& request);
 
 /// `ls`, for the folder of a series.
 Status list_series(const Request& request);

@@ -1,6 +1,7 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "cli/commands.hpp"
 #include "cli/inputs.hpp"
@@ -94,6 +95,30 @@ Status prune(const Request& request) {
         count_text(pruned.steps.size(), "step"), count_text(pruned.files.size(), "file"));
   for (const std::int64_t step : pruned.steps) print("  step {}\n", step);
   for (const std::string& file : pruned.files) print("  {}\n", file);
+  return Status::kGood;
+}
+
+Status follow(const Request& request) {
+  constexpr std::chrono::seconds kPause(5);
+  Mirror mirror(request.file, request.second_file, request.following);
+  for (bool has_worked = false;;) {
+    try {
+      const std::optional<std::int64_t> step =
+          mirror.update(request.once ? std::chrono::hours(0) : std::chrono::hours(1));
+      if (step) print("{}: step {}\n", file_text(request.second_file), *step);
+      flush_output();
+      has_worked = true;
+    } catch (const Error& error) {
+      // An outage ends, and a damaged step has a successor. At the start, a mistake is likelier.
+      const bool may_pass =
+          error.code() == Code::kIo || error.code() == Code::kBase || status_of(error) != Status::kFailed;
+      if (!has_worked || !may_pass) throw;
+      print_error(explain(error));
+      std::this_thread::sleep_for(kPause);
+    }
+    if (request.once) break;
+  }
+  static_cast<void>(Checkpoints(request.file).path());  // which throws if there is no step
   return Status::kGood;
 }
 

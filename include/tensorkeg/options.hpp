@@ -27,6 +27,13 @@ enum class Compression {
   kZstd,  ///< Slower, and general.
 };
 
+/// How a delta stores a change.
+enum class Deltas {
+  kSmallest,
+  kOverwrite,  ///< As new values and their places, which a Follower can apply to a part of the base, or to
+               ///< none.
+};
+
 struct ReadOptions {
   /// A format's name. Empty: recognise it by content.
   std::string format{};
@@ -63,6 +70,7 @@ struct WriteOptions {
   Compression compression = Compression::kNone;
   /// Store only what differs from this: a tree in memory, or `open(base).tree()`.
   Value base{};
+  Deltas deltas = Deltas::kSmallest;
   /// False leaves checksums out where the format lets them be absent. A .keg file always has them.
   bool checksum = true;
   /// Sync the file and its folder before returning, so that the save survives a power cut.

@@ -4,4 +4,5 @@
 #include "tensorkeg/archive.hpp"
 #include "tensorkeg/background.hpp"
 #include "tensorkeg/checkpoints.hpp"
+#include "tensorkeg/follower.hpp"
 #include "tensorkeg/writer.hpp"

@@ -22,6 +22,7 @@ NB_MODULE(_native, module) {
   bind_writing(module);
   bind_background(module);
   bind_checkpoints(module);
+  bind_follower(module);
   bind_messages(module);
   bind_sharded(module);
 }

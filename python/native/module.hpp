@@ -15,6 +15,7 @@ void bind_exit(nb::module_& module);
 void bind_writing(nb::module_& module);
 void bind_background(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
+void bind_follower(nb::module_& module);
 void bind_messages(nb::module_& module);
 void bind_sharded(nb::module_& module);
 

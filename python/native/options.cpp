@@ -79,6 +79,13 @@ Compression to_compression(nb::handle name) {
               printable(R"(compression must be None, "auto" or "zstd", not )" + to_text(nb::repr(name))));
 }
 
+Deltas to_deltas(nb::handle name) {
+  if (name.equal(nb::str("smallest"))) return Deltas::kSmallest;
+  if (name.equal(nb::str("overwrite"))) return Deltas::kOverwrite;
+  throw Error(Code::kInvalidArgument,
+              printable(R"(deltas must be "smallest" or "overwrite", not )" + to_text(nb::repr(name))));
+}
+
 }  // namespace
 
 Limits to_limits(nb::handle limits) {
@@ -113,6 +120,7 @@ WriteOptions to_write_options(nb::handle given) {
   take_shared_fields(given, options);
   options.metadata = to_value(given.attr("metadata"), "metadata", options.limits);
   options.compression = to_compression(given.attr("compression"));
+  options.deltas = to_deltas(given.attr("deltas"));
   options.checksum = flag(given, "checksum");
   options.durable = flag(given, "durable");
   options.atomic = flag(given, "atomic");

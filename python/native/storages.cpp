@@ -28,7 +28,7 @@ void Storages::check(std::string_view file) const {
       Code::kInvalidArgument,
       (file.empty() ? "" : printable(file) + ": ") +
           "torch has moved or freed the memory of a tensor, as share_memory_ and resize_ do, since it was "
-          "given as a base or put in a Message. Give it again");
+          "given as a base, to a Follower or in a Message. Give it again");
 }
 
 void bind_storages(nb::module_& module) {

@@ -10,6 +10,7 @@ from ._calls import dumps, format_names, load, load_into, loads, save
 from ._channel import Channel, Listener
 from ._errors import Error
 from ._file import File, Verified, open
+from ._follower import Follower
 from ._latest import latest_checkpoint
 from ._lazy import LazyTensor
 from ._messages import Message, decode_message
@@ -26,6 +27,7 @@ __all__ = [
     "Checkpoints",
     "Error",
     "File",
+    "Follower",
     "LazyTensor",
     "Limits",
     "Listener",

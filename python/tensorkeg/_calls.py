@@ -11,6 +11,7 @@ from ._file import File
 from ._options import (
     Compression,
     Default,
+    Deltas,
     Framework,
     Limits,
     Progress,
@@ -42,6 +43,7 @@ def save(
     metadata: Mapping[str, Any] | None = None,
     compression: Compression | None = None,
     base: Any = None,
+    deltas: Deltas = "smallest",
     durable: bool = True,
     threads: int | None = None,
     atomic: bool = True,
@@ -66,6 +68,7 @@ def save(
         metadata: Plain data under string keys, stored beside `obj`. A `File` keeps its own by default.
         compression: "auto" is fast and made for floats. "zstd" is slower and general. Both are lossless.
         base: Store only what differs from this: a path, a file from `open`, or arrays in memory.
+        deltas: "overwrite" stores the new values themselves, which a `Follower` can apply to a slice.
         durable: Sync to the disk before returning, so that the save survives a power cut.
         threads: The most threads to use. The bytes written do not depend on it.
         atomic: False writes the path itself, for mounts that cannot rename. A failure loses the old file.

@@ -154,11 +154,11 @@ class _Origin:
         self._path = _places.anchored(path) if stamp else _places.name_of(path)
         self._stamp = stamp
         self._options = options
-        chain = _places.chain_of(options.get("base"))
+        start, chain = _places.chain_of(options.get("base"))
         if isinstance(base := options.get("base"), File):
             # It may be closed by the time that this is pickled.
             options["base"] = base._origin
-        elif chain and all(map(_places.local_path, chain)):
+        elif chain and start is None and all(map(_places.local_path, chain)):
             options["base"] = list(map(_places.anchored, chain))
         elif chain:
             self._stamp, self._options = 0, {}

@@ -10,6 +10,7 @@ from ._progress import Bar
 
 Framework = Literal["numpy", "torch", "jax"]
 Compression = Literal["auto", "zstd"]
+Deltas = Literal["smallest", "overwrite"]
 Default = Callable[[Any], Any]
 Progress = bool | Callable[[int, int], object]
 
@@ -38,6 +39,7 @@ class SaveKeywords(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     compression: Compression | None
     base: Any
+    deltas: Deltas
     durable: bool
     threads: int | None
     atomic: bool
@@ -69,6 +71,7 @@ class WriteOptions(NamedTuple):
     metadata: Mapping[str, Any] | None = None
     compression: Compression | None = None
     base: Any = None
+    deltas: Deltas = "smallest"
     durable: bool = True
     threads: int | None = None
     atomic: bool = True
@@ -119,13 +122,17 @@ def _open_base(options: ReadOptions | WriteOptions) -> Any:
         raise make_error(
             "invalid_argument", f"base must be a path, an open file or the earlier state, not {options.base}"
         )
-    opened = None
+    start, files = _places.chain_of(options.base)
+    held = _native.Held(start, options.limits) if files and start is not None else None
+    opened: Any = held
     try:
-        for place in _places.chain_of(options.base):
+        for place in files:
             with _places.reading(place, options.storage_options) as source:
                 opened = _native.open(source, ReadOptions(base=opened, limits=options.limits))
     except FileNotFoundError as error:
         raise make_error("base", f"the base is missing: {error}", error.errno or 0) from None
+    if held is not None:
+        return _native.Held(opened, options.limits, needs=held)
     return options.base if opened is None else opened
 
 

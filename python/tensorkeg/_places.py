@@ -36,10 +36,15 @@ def is_place(obj: object) -> bool:
     return isinstance(obj, (str, bytes, os.PathLike, io.IOBase))
 
 
-def chain_of(base: object) -> list[object]:
-    """The files that a base names, oldest first: none if it is a tree or an open file."""
+def chain_of(base: object) -> tuple[object, list[object]]:
+    """The state or open file that a base starts from, if any, and the files that it names, oldest first."""
     links = list(base) if isinstance(base, (list, tuple)) else [base]
-    return links if all(map(is_place, links)) else []
+    if all(map(is_place, links)):
+        return None, links
+    starts_in_memory = isinstance(base, list) and len(links) > 1 and all(map(is_place, links[1:]))
+    return (
+        (links[0], links[1:]) if starts_in_memory and not isinstance(links[0], (int, float)) else (base, [])
+    )
 
 
 def is_url(place: object) -> bool:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "codec/checksum.hpp"
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
 #include "engine/chunk.hpp"
@@ -30,13 +29,8 @@ Bytes bytes_at(const Tensor& tensor, std::uint64_t at) {
   return bytes;
 }
 
-// A change cannot be read without its own base. But an XOR undoes itself: applied to the values that it
-// gives, it gives that base, whose checksum it has.
-Evidence compare_change(const engine::Blob& blob, const engine::Chunk& chunk, Bytes values) {
-  const Bytes stored = blob.reader->read(chunk.offset, chunk.size);
-  blob.check(chunk, stored.data());
-  engine::decode_chunk(blob, chunk, stored.data(), values);
-  if (codec::crc32c(values) != chunk.base_crc) return Evidence::kDiffers;
+Evidence compare_change(const engine::Blob& blob, const engine::Chunk& chunk, const Bytes& values) {
+  if (!engine::is_result(blob, chunk, values)) return Evidence::kDiffers;
   return chunk.codec == codec::Id::kSame ? Evidence::kNone : Evidence::kHolds;
 }
 
@@ -46,13 +40,13 @@ Evidence compare(const Tensor& in_file, const Tensor& in_base) {
   const engine::Blob* blob = blob_under(stored);
   Evidence all = Evidence::kNone;
   for (std::uint64_t at = 0; at < base.byte_size() && all != Evidence::kDiffers; at += engine::kChunkBytes) {
-    Bytes values = bytes_at(base, at);
+    const Bytes values = bytes_at(base, at);
     Evidence found = Evidence::kHolds;
     try {
       const engine::Chunk* chunk =
           blob != nullptr && blob->base ? &blob->chunks[at / engine::kChunkBytes] : nullptr;
       if (chunk != nullptr && codec::needs_base(chunk->codec)) {
-        found = compare_change(*blob, *chunk, std::move(values));
+        found = compare_change(*blob, *chunk, values);
       } else if (as_text(bytes_at(stored, at)) != as_text(values)) {
         found = Evidence::kDiffers;
       }

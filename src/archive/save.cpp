@@ -82,7 +82,7 @@ void refuse_loss(const std::string& file, std::string_view what, const WriteOpti
 }
 
 void save_within(const Output& output, const Value& tree, const WriteOptions& options,
-                 std::vector<io::Audience> origins) {
+                 std::vector<io::Audience> origins, bool shares_extents) {
   const std::string& name = Output::Impl::name(output);
   const CancelScope scope(options.cancelled);
   refuse_module(tree, options);
@@ -101,6 +101,7 @@ void save_within(const Output& output, const Value& tree, const WriteOptions& op
       if (const Location* location = Output::Impl::location(output))
         refuse_own_base(*location, options, &tree);
       target = Output::Impl::open(output, options, &tree, std::move(origins));
+      if (shares_extents) target->share_extents();
       return *target;
     };
     options.memory_budget == 0 ? format.write(tree, options, open)

@@ -13,9 +13,9 @@ namespace keg::archive {
 const formats::Format& check_options(const std::string& name, const WriteOptions& options,
                                      TreeLimits& counted, const formats::Format* kept = nullptr);
 
-/// `save`, of a file that is no wider open than `origins`.
+/// `save`, of a file that is no wider open than `origins`. See `Target::share_extents`.
 void save_within(const Output& output, const Value& tree, const WriteOptions& options,
-                 std::vector<io::Audience> origins);
+                 std::vector<io::Audience> origins, bool shares_extents = false);
 
 /// Writes the manifest of the shards beside it, once they are seen to make up one tree.
 void save_manifest(const Location& manifest, const Value& pins, const WriteOptions& options);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "codec/plan.hpp"
 #include "codec/plane.hpp"
@@ -274,7 +275,63 @@ class BlockDecoder {
   const Byte* planes_[kMaxValueBytes] = {};
 };
 
+// In 256ths, and at most 23 of them too low.
+std::size_t rough_log2(std::size_t number) {
+  const std::size_t whole = std::bit_width(number) - 1;
+  return 256 * whole + (256 * number >> whole) - 256;
+}
+
+// Tiers and noise make a prefix code, so they take no less than the entropy of the bytes.
+std::size_t least_bits(const std::uint32_t (&counts)[256]) {
+  std::size_t total = 0;
+  std::size_t logs = 0;
+  for (const std::size_t count : counts) {
+    total += count;
+    logs += count * (rough_log2(count | (count == 0 ? 1 : 0)) + 23);
+  }
+  return total == 0 ? 0 : (std::max(total * rough_log2(total), logs) - logs) / 256;
+}
+
+std::size_t least_place_bits(std::span<const std::uint32_t> places, std::size_t first, std::size_t count,
+                             const Byte* bits) {
+  std::uint32_t counts[256] = {};
+  if (places.size() * kSparseRatio <= count) {
+    for (const std::size_t place : places) {
+      ++counts[std::min<std::size_t>(place - first, kLongGap)];
+      first = place + 1;
+    }
+    counts[kLongGap] = 0;
+    return least_bits(counts);
+  }
+  // If half of the mask's bytes show no change, the best code spends a bit on telling those from the rest.
+  if (places.size() * 16 > count) return 0;
+  std::size_t last = SIZE_MAX;
+  for (const std::size_t place : places)
+    counts[bits[place / 8]] += std::exchange(last, place / 8) != place / 8 ? 1 : 0;
+  return count / 8 + least_bits(counts);
+}
+
 }  // namespace
+
+std::size_t least_xor_bytes(const Changed& changed, const Byte* values, const Byte* bits) {
+  if (changed.count % 8 != 0) return 0;
+  const auto lowest_byte = [&](std::size_t place) {
+    return values[place * changed.width] ^ changed.base[place * changed.width];
+  };
+  std::size_t total = 0;
+  auto begin = changed.places.begin();
+  for (std::size_t first = 0; first < changed.count; first += kBlockValues) {
+    const std::span places(begin, std::lower_bound(begin, changed.places.end(), first + kBlockValues));
+    begin += std::ssize(places);
+    total += least_place_bits(places, first, std::min(kBlockValues, changed.count - first), bits);
+    // A plane that is not constant takes a bit for each byte. The exponent flag moves only the top one.
+    const auto differs = [&](std::size_t place) {
+      return ((lowest_byte(place) ^ lowest_byte(places[0])) & 0x7f) != 0;
+    };
+    if (std::ranges::any_of(places, differs)) total += places.size();
+  }
+  return total / 8;
+}
 
 std::optional<std::size_t> float_encode(const Kernels& kernels, std::span<const std::byte> chunk,
                                         std::span<const std::byte> base, Layout layout,

@@ -20,4 +20,8 @@ std::optional<std::size_t> float_encode(const Kernels& kernels, std::span<const 
 [[nodiscard]] bool float_decode(const Kernels& kernels, std::span<const std::byte> stored, bool is_delta,
                                 std::span<std::byte> chunk);
 
+/// A size that the code of the XOR with a base cannot be below, found in a fraction of the time. `bits` has
+/// one for each change. It is 0 unless few values have changed.
+std::size_t least_xor_bytes(const Changed& changed, const Byte* values, const Byte* bits);
+
 }  // namespace keg::codec

@@ -8,6 +8,7 @@
 #include "core/bytes.hpp"
 #include "core/tensor.hpp"
 #include "engine/read.hpp"
+#include "tensorkeg/value.hpp"
 
 namespace keg::engine {
 namespace {
@@ -45,12 +46,17 @@ struct Link {
   }
 
   void check_base(const std::byte* bytes) const {
-    if (const std::uint32_t found = codec::crc32c({bytes, size()}); !codec::agree(found, chunk().base_crc)) {
+    const std::uint32_t found = codec::crc32c({bytes, size()});
+    if (codec::agree(found, chunk().base_crc)) return;
+    if (is_result(*blob, chunk(), {bytes, size()}))
       blob->fail(Code::kBase,
-                 fmt::format("wrong or changed base: from byte {} on, it is not what the delta was made "
-                             "against (expected crc32c {:#010x}, found {:#010x})",
-                             begin, chunk().base_crc, found));
-    }
+                 fmt::format("the delta has been applied already: from byte {} on, its base holds its result",
+                             begin));
+    blob->fail(Code::kBase,
+               fmt::format("wrong or changed base: from byte {} on, it is neither what the delta was made "
+                           "against nor its result, "
+                           "so the delta wants another base (expected crc32c {:#010x}, found {:#010x})",
+                           begin, chunk().base_crc, found));
   }
 
   // For the last link of a chain.
@@ -73,11 +79,25 @@ struct Link {
 
 }  // namespace
 
-void decode_chunk(const Blob& blob, const Chunk& chunk, const std::byte* stored,
-                  std::span<std::byte> values) {
-  if (codec::decode(chunk.codec, {stored, chunk.size}, blob.dtype, values)) return;
+void fail_invalid(const Blob& blob, const Chunk& chunk) {
   blob.fail(Code::kCorrupt, fmt::format("damaged at offset {}: the bytes are not a valid {} chunk",
                                         chunk.offset, codec::name(chunk.codec)));
+}
+
+void decode_chunk(const Blob& blob, const Chunk& chunk, const std::byte* stored, std::span<std::byte> values,
+                  bool only_check) {
+  if (!(only_check ? codec::is_valid : codec::decode)(chunk.codec, {stored, chunk.size}, blob.dtype, values))
+    fail_invalid(blob, chunk);
+}
+
+bool is_result(const Blob& blob, const Chunk& chunk, std::span<const std::byte> values) {
+  const Bytes stored = blob.reader->read(chunk.offset, chunk.size);
+  blob.check(chunk, stored.data());
+  if (const auto crc = codec::result_crc(chunk.codec, stored)) return *crc == codec::crc32c(values);
+  // An XOR undoes itself: applied to its result, it gives the base.
+  Bytes undone(values.begin(), values.end());
+  decode_chunk(blob, chunk, stored.data(), undone);
+  return codec::crc32c(undone) == chunk.base_crc;
 }
 
 void fetch_base(const Blob& blob, std::uint64_t begin, std::span<std::byte> out, bool only_check) {

@@ -59,14 +59,14 @@ std::vector<std::span<const std::byte>> fetch(std::span<const Job> jobs, bool of
 }
 
 // Returns the bytes used. The chunks' offsets count from the frame's start.
-std::size_t encode(std::span<const Job> jobs, Compression compression, std::span<std::byte> frame,
+std::size_t encode(std::span<const Job> jobs, const WriteOptions& options, std::span<std::byte> frame,
                    std::size_t used, FrameBuffers& buffers) {
   const auto values = fetch(jobs, false, buffers.values);
   const auto bases = fetch(jobs, true, buffers.bases);
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     const std::span<std::byte> out = frame.subspan(used, jobs[i].size);
-    const codec::Encoded encoded =
-        codec::encode(values[i], jobs[i].coded->tensor.dtype(), compression, bases[i], out);
+    const codec::Encoded encoded = codec::encode(values[i], jobs[i].coded->tensor.dtype(),
+                                                 options.compression, bases[i], out, options.deltas);
     jobs[i].chunk() = {.offset = used,
                        .size = static_cast<std::uint32_t>(encoded.size),
                        .crc = codec::crc32c(out.first(encoded.size)),
@@ -114,7 +114,7 @@ std::uint64_t write_coded(std::span<Coded> tensors, std::uint64_t offset, const 
     std::uint64_t start = 0;
     const auto prepare = [&] {
       frame = buffers[worker].frame.get(framing.header_bytes + frames[task].second + io::kAlignment);
-      used = encode(mine, options.compression, frame, framing.header_bytes, buffers[worker]);
+      used = encode(mine, options, frame, framing.header_bytes, buffers[worker]);
     };
     const auto place = [&] {
       start = offset;

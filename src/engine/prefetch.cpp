@@ -8,14 +8,8 @@
 namespace keg::engine {
 namespace {
 
-struct Wanted {
-  const io::Reader* reader;
-  std::uint64_t begin;
-  std::uint64_t end;
-};
-
 // A base that is a strided view is left to be read as it is needed.
-void add_chain(const Segment& segment, std::vector<Wanted>& wanted) {
+void add_chain(const Segment& segment, std::vector<Extent>& wanted) {
   std::uint64_t begin = segment.begin;
   bool needs_base = segment.chunk != nullptr && codec::needs_base(segment.chunk->codec);
   for (const Blob* above = segment.blob; needs_base && above->below() != nullptr; above = above->below()) {
@@ -23,7 +17,7 @@ void add_chain(const Segment& segment, std::vector<Wanted>& wanted) {
     const Tensor& base = above->base->tensor.value();
     if (!base.is_dense() || !fits(begin, segment.length, base.byte_size())) return;
     begin += Tensor::Impl::of(base).offset;
-    Wanted one{blob.reader.get(), blob.offset + begin, blob.offset + begin + segment.length};
+    Extent one{blob.reader.get(), blob.offset + begin, blob.offset + begin + segment.length};
     needs_base = false;
     if (!blob.chunks.empty()) {
       const Chunk& first = blob.chunks[begin / kChunkBytes];
@@ -38,12 +32,16 @@ void add_chain(const Segment& segment, std::vector<Wanted>& wanted) {
 }  // namespace
 
 void prefetch_bases(std::span<const Segment> segments, std::uint64_t most, io::Prefetched& into) {
-  constexpr std::uint64_t kGap = 64 << 10;
-  std::vector<Wanted> wanted;
+  std::vector<Extent> wanted;
   for (const Segment& segment : segments) add_chain(segment, wanted);
-  std::ranges::sort(wanted, {}, [](const Wanted& one) { return std::pair(one.reader, one.begin); });
+  prefetch(std::move(wanted), most, into);
+}
+
+void prefetch(std::vector<Extent> wanted, std::uint64_t most, io::Prefetched& into) {
+  constexpr std::uint64_t kGap = 64 << 10;
+  std::ranges::sort(wanted, {}, [](const Extent& one) { return std::pair(one.reader, one.begin); });
   for (auto next = wanted.begin(); next != wanted.end();) {
-    Wanted run = *next;
+    Extent run = *next;
     for (; next != wanted.end() && next->reader == run.reader && next->begin <= run.end + kGap; ++next)
       run.end = std::max(run.end, next->end);
     if (run.end - run.begin > most) continue;

@@ -64,7 +64,7 @@ void run_segment(const Segment& segment, const std::byte* stored, bool verify, S
     if (verify) blob.check(*segment.chunk, stored);
     const std::span<std::byte> out = place();
     if (codec::needs_base(segment.chunk->codec)) fetch_base(blob, segment.begin, out, segment.to == nullptr);
-    decode_chunk(blob, *segment.chunk, stored, out);
+    decode_chunk(blob, *segment.chunk, stored, out, segment.to == nullptr && segment.crc32 == nullptr);
     decoded = out.data();
   }
 

@@ -150,16 +150,17 @@ class AtomicFile final : public Target {
   bool is_seekable() const override { return true; }
 
   std::span<std::byte> reserve(std::uint64_t size) override {
-    if (size < sizes().least_direct_write) return {};
+    if (size < sizes().least_direct_write || cloned_) return {};
     place_.if_supported(fmt::format("reserve {} bytes", size),
                         [&] { return system().fallocate(file_.get(), 0, size); });
-    reserved_ = size;
+    reserved_ = std::max(reserved_, size);
     return {};
   }
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    const bool large = bytes.size() >= sizes().least_direct_write;
+    const bool large = bytes.size() >= sizes().least_direct_write && !cloned_;
     prepare(offset + bytes.size(), large);
+    if (cloned_) return write_differences(offset, bytes);
     const bool aligned = (reinterpret_cast<std::uintptr_t>(bytes.data()) - offset) % kAlignment == 0;
     while (!bytes.empty()) {
       const std::size_t wrote =
@@ -170,6 +171,16 @@ class AtomicFile final : public Target {
   }
 
   void restrict_to(const Audience& origin) override { place_.restrict_to(origin, file_); }
+
+  void share_extents() override {
+    const Fd old = Fd::open(place_.folder(), place_.name(), O_RDONLY);
+    Fd readable = old ? file_.reopen(O_RDONLY) : Fd();
+    if (!readable) return;
+    // Even a clone that fails may have left some of the old bytes, which are all written over or cut off.
+    reserved_ = UINT64_MAX;
+    if (uninterrupted([&] { return system().clone(file_.get(), old.get()); }) == 0)
+      cloned_ = std::move(readable);
+  }
 
   void commit() override {
     if (reserved_ > end_ && uninterrupted([&] { return system().ftruncate(file_.get(), end_); }) != 0) {
@@ -235,6 +246,22 @@ class AtomicFile final : public Target {
     }
   }
 
+  void write_differences(std::uint64_t offset, std::span<const std::byte> bytes) {
+    constexpr std::uint64_t kPiece = 64 << 10;
+    Buffer buffer;
+    while (!bytes.empty()) {
+      const std::span<std::byte> there =
+          buffer.get(std::min<std::uint64_t>(bytes.size(), kPiece - offset % kPiece));
+      const std::span<const std::byte> piece = bytes.first(there.size());
+      const bool is_same =
+          system().pread(cloned_.get(), there.data(), there.size(), offset) == std::ssize(there) &&
+          as_text(there) == as_text(piece);
+      const std::size_t done = is_same ? piece.size() : write_cached(offset, piece);
+      offset += done;
+      bytes = bytes.subspan(done);
+    }
+  }
+
   // Whole pages go straight to the disk, and the parts of pages at the ends through the cache. A page that
   // had both kinds of write could be written back from the cache with the old bytes of the other.
   std::size_t write_direct(std::uint64_t offset, std::span<const std::byte> bytes) {
@@ -264,6 +291,8 @@ class AtomicFile final : public Target {
   Place place_;
   bool durable_;
   Fd file_;
+  // The same file for reading, if it started as a clone of the old one.
+  Fd cloned_;
   std::string temporary_;
   Birthplace birthplace_;
 

@@ -1,8 +1,10 @@
 #include "io/system.hpp"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <sched.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
@@ -46,6 +48,7 @@ ssize_t System::pwrite(int fd, const void* data, std::size_t size, off_t offset)
 void* System::mmap(int fd, off_t offset, std::size_t size, int protection, int flags) {
   return ::mmap(nullptr, size, protection, flags, fd, offset);
 }
+int System::clone(int to, int from) { return ::ioctl(to, FICLONE, from); }
 int System::fallocate(int fd, off_t offset, off_t size) { return ::fallocate(fd, 0, offset, size); }
 int System::ftruncate(int fd, off_t size) { return ::ftruncate(fd, size); }
 int System::fchmod(int fd, mode_t mode) { return ::fchmod(fd, mode); }

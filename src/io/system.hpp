@@ -25,6 +25,8 @@ class System {
   virtual ssize_t pwrite(int fd, const void* data, std::size_t size, off_t offset);
   virtual void* mmap(int fd, off_t offset, std::size_t size, int protection, int flags);
   virtual int fallocate(int fd, off_t offset, off_t size);
+  /// FICLONE: makes `to` a copy of `from` that shares its extents.
+  virtual int clone(int to, int from);
   virtual int ftruncate(int fd, off_t size);
   virtual int fchmod(int fd, mode_t mode);
   virtual int fchown(int fd, uid_t owner, gid_t group);

@@ -26,6 +26,9 @@ class Target {
   virtual void write(std::uint64_t offset, std::span<const std::byte> bytes) = 0;
   /// Closes a new file to whoever is not in this audience. No thread may be writing.
   virtual void restrict_to(const Audience& /*origin*/) {}
+  /// Before any write: lets the new file share with the one that it replaces the extents that stay the same,
+  /// where the file system can.
+  virtual void share_extents() {}
   virtual void commit() {}
 };
 

@@ -127,7 +127,9 @@ void StepWriter::write(Pending step) {
     if (options_.full_every > 1 && options.compression == Compression::kNone)
       options.compression = Compression::kAuto;
     if (step.is_sharded) options.metadata = {};
-    if (follows) options.base = useful_part(parent->tree, step.tree);
+    if (follows)
+      options.base =
+          options.deltas == Deltas::kOverwrite ? parent->tree : useful_part(parent->tree, step.tree);
     if (!options.base.is_null()) options.metadata[sets::kParentKey] = parent->pin;
     const std::string name = step.is_sharded ? save.shard(team_.rank()) : save.file();
     keg::save(folder_.child(name), step.tree, options);
@@ -144,6 +146,7 @@ void StepWriter::write(Pending step) {
   team_.on_first([&] {
     const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
     sets::CommitRecord record{now.count(), step.metrics};
+    if (options_.full_every > 1) record.deltas = step.options.deltas;
     for (const Value& one : written) record.files.push_back(one["pin"]);
     if (step.is_sharded) {
       archive::save_manifest(folder_.child(save.file()), record.files, step.options);

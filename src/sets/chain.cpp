@@ -13,7 +13,7 @@ Value take_parent(formats::Index& index) {
 }
 
 std::uint64_t open_parents(formats::Index& index, const std::string& file, Value pin,
-                           const store::Siblings& siblings, const ReadOptions& options) {
+                           const store::Siblings& siblings, const ReadOptions& options, const Save* held) {
   std::vector<std::unique_ptr<formats::Index>> parents;
   std::unordered_set<std::string> seen;
   std::uint64_t bytes = 0;
@@ -29,6 +29,10 @@ std::uint64_t open_parents(formats::Index& index, const std::string& file, Value
   };
   noting_damage([&] {
     for (std::string child = file; !pin.is_null(); pin = take_parent(*parents.back())) {
+      const Value* name = pin.find("name");
+      if (held != nullptr && name != nullptr && name->kind() == Value::Kind::kString &&
+          save_of_file(name->as_string()) == *held)
+        break;
       const io::ReaderPtr parent = open_pinned(siblings, pin, child, "parent");
       if (!seen.insert(child = parent->name()).second) parent->fail(Code::kCorrupt, "it is its own ancestor");
       if (std::ssize(seen) == kMostLinks)

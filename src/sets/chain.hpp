@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "formats/format.hpp"
+#include "sets/catalog.hpp"
 #include "store/access.hpp"
 
 // Deltas that name their own base.
@@ -17,8 +18,10 @@ inline constexpr int kMostLinks = 100'000;
 Value take_parent(formats::Index& index);
 
 /// Gives `index`, which is that of `file`, its parent as the base. If the parent is missing or damaged, only
-/// the tensors that need it fail. Returns the size of all the files under it.
+/// the tensors that need it fail. Returns the size of all the files under it. The chain ends above the
+/// files of `held`, whose values the caller has.
 std::uint64_t open_parents(formats::Index& index, const std::string& file, Value pin,
-                           const store::Siblings& siblings, const ReadOptions& options);
+                           const store::Siblings& siblings, const ReadOptions& options,
+                           const Save* held = nullptr);
 
 }  // namespace keg::sets

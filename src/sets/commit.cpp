@@ -16,11 +16,9 @@ constexpr std::int64_t kRecordVersion = 1;
 Value CommitRecord::to_value(const Commit& commit) const {
   Map named;
   for (const auto& [name, value] : metrics) named.insert(name, value);
-  return Map{{"version", kRecordVersion},
-             {"name", commit.name()},
-             {"time", time},
-             {"metrics", std::move(named)},
-             {"files", files}};
+  const Value kind = deltas ? Value(*deltas == Deltas::kOverwrite ? "overwrite" : "smallest") : Value();
+  return Map{{"version", kRecordVersion},   {"name", commit.name()}, {"time", time},
+             {"metrics", std::move(named)}, {"files", files},        {"deltas", kind}};
 }
 
 Location record_location(const Location& folder, const Commit& commit) {
@@ -39,6 +37,8 @@ CommitRecord read_record(const Location& folder, const Commit& commit) {
   return parse([&] {
     CommitRecord record{.time = tree["time"].as_float(), .files = tree["files"].as_list()};
     for (const auto& [name, value] : tree["metrics"].as_map()) record.metrics[name.text()] = value.as_float();
+    if (const Value& kind = tree["deltas"]; !kind.is_null())
+      record.deltas = kind.as_string() == "overwrite" ? Deltas::kOverwrite : Deltas::kSmallest;
     const auto is_own = [&](const Value& pin) {
       return pin["size"].as_int() >= 0 && save_of_file(pin["name"].as_string()) == Save(commit);
     };

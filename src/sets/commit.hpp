@@ -14,6 +14,8 @@ struct CommitRecord {
   std::map<std::string, double> metrics{};
   /// The pin of the step's file, and then those of any shards.
   List files{};
+  /// How the run stores its deltas, if it has any.
+  std::optional<Deltas> deltas{};
 
   [[nodiscard]] Value to_value(const Commit& commit) const;
 };

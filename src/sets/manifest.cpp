@@ -105,7 +105,7 @@ Map shard_tree(const std::vector<Piece>& pieces, const std::string& folder) {
   return tree;
 }
 
-Shards::Shards(const Location& manifest, const Value& pins, const ReadOptions& options) {
+Shards::Shards(const Location& manifest, const Value& pins, const ReadOptions& options, const Save* held) {
   const List& list = *parsing(manifest.name(), "the manifest", [&] { return &pins.as_list(); });
   const store::Siblings siblings(manifest);
   TreeLimits counted(options.limits, manifest.name());
@@ -119,7 +119,8 @@ Shards::Shards(const Location& manifest, const Value& pins, const ReadOptions& o
     indexes_[i] = formats::native::open(file, options);
     Value parent = take_parent(*indexes_[i]);
     const std::uint64_t below =
-        parent.is_null() ? 0 : open_parents(*indexes_[i], names[i], std::move(parent), siblings, options);
+        parent.is_null() ? 0
+                         : open_parents(*indexes_[i], names[i], std::move(parent), siblings, options, held);
     const Value& tree = indexes_[i]->tree();
     const std::lock_guard lock(mutex);
     if (!seen.insert(file->name(), {})) file->fail(Code::kCorrupt, "the shard is listed twice");

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "formats/recognise.hpp"
+#include "sets/catalog.hpp"
 #include "sets/file.hpp"
 #include "tensorkeg/sharded.hpp"
 
@@ -25,10 +26,11 @@ bool is_shard_name(std::string_view name);
 /// What a shard with these pieces holds. Throws, naming `folder`, for one that does not fit its tensor.
 Map shard_tree(const std::vector<Piece>& pieces, const std::string& folder);
 
-/// Opens the shards that lie beside `manifest`, once each is seen to match its pin.
+/// Opens the shards that lie beside `manifest`, once each is seen to match its pin. `held` is as for
+/// `open_parents`.
 class Shards {
  public:
-  Shards(const Location& manifest, const Value& pins, const ReadOptions& options);
+  Shards(const Location& manifest, const Value& pins, const ReadOptions& options, const Save* held = nullptr);
 
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }

@@ -7,6 +7,8 @@
 #include <iostream>
 #include <string>
 
+#include "codec/changes.hpp"
+#include "codec/floats.hpp"
 #include "codec/kernels/kernels.hpp"
 #include "samples.hpp"
 #include "support/files.hpp"
@@ -165,6 +167,9 @@ TEST(Chunk, ReadsTheDocumentedLayout) {
       {"dense delta", Id::kXor, "01 00 0080 0f", "e1 e1"},
       {"zstd", Id::kZstd, "28b52ffd 20 03 190000 616263", "616263"},
       {"same", Id::kSame, "", "eeee"},
+      {"steps", Id::kSteps, "00000000 0201 000105 01ff 0161", "edee eeee f2ee eeee"},
+      {"two classes and an outlier", Id::kSteps, "00000000 0102dc 0000 800101 81ff 00 0102", "ee ed ec"},
+      {"overwrite", Id::kOverwrite, "00000000 02 010103 1122", "eeee 1122 eeee"},
   };
   for (const auto& c : cases) {
     SCOPED_TRACE(c.what);
@@ -206,11 +211,78 @@ TEST(Chunk, RefusesWhatBreaksTheLayout) {
       {"zstd of another size", Id::kZstd, "28b52ffd 20 03 190000 616263", 4},
       {"two zstd frames", Id::kZstd, "28b52ffd 20 01 090000 61 28b52ffd 20 01 090000 61", 2},
       {"same with bytes", Id::kSame, "00", 2},
+      {"steps of width 8", Id::kSteps, "00000000 0801 0000 01ff 00", 8},
+      {"no class", Id::kSteps, "00000000 0100 01ff 00", 2},
+      {"classes that do not rise", Id::kSteps, "00000000 010200 0000 0000 01ff 00", 2},
+      {"gaps of 21 low bits", Id::kSteps, "00000000 0101 1500 01ff 00", 2},
+      {"steps of 33 low bits", Id::kSteps, "00000000 0101 0000 21ff 00", 2},
+      {"codes past the last size", Id::kSteps, "00000000 0101 0000 0100 01ff 00", 2},
+      {"a stream past the end", Id::kSteps, "00000000 0101 0000 01ff 02 00", 2},
+      {"an outlier past the chunk", Id::kSteps, "00000000 0101 0000 01ff 00 0200", 2},
+      {"half an outlier", Id::kSteps, "00000000 0101 0000 01ff 00 00", 2},
+      {"too few new values", Id::kOverwrite, "00000000 01 000103 11", 2},
+      {"too many new values", Id::kOverwrite, "00000000 01 000101 1122", 2},
       {"unknown id", static_cast<Id>(9), "0000", 2},
   };
   for (const auto& c : cases) {
     Buffer chunk(c.size);
     EXPECT_FALSE(decode(c.id, test::from_hex(c.stored), DType::kU8, chunk)) << c.why;
+  }
+}
+
+TEST(Chunk, ThePagesExampleOfSteps) {
+  Bytes chunk = test::from_hex("803f 803f 0040 80bf");
+  ASSERT_TRUE(decode(Id::kSteps, test::from_hex("00000000 0201 000105 01ff 0161"), DType::kBF16, chunk));
+  EXPECT_EQ(chunk, test::from_hex("813f 803f fc3f 80bf"));
+}
+
+TEST(Chunk, StepsLeadFromEveryBitPatternToAnother) {
+  Random r(1);
+  for (const int width : {1, 2, 4}) {
+    for (const std::uint32_t far : {1U, 0x80U, 0x7fffU, 0x8000U, 0x80000000U, 0U}) {
+      const auto old = [&](std::size_t i) { return width == 4 ? i << 16 | (i % 2 != 0 ? 0xffff : 0) : i; };
+      const Buffer base = test::values(65536, width, old);
+      const Buffer chunk = test::values(65536, width, [&](std::size_t i) {
+        return far == 0     ? (width == 1 ? i >> 8 : r.next())
+               : i % 3 == 0 ? old(i) ^ far
+               : i % 3 == 1 ? old(i) + far
+                            : old(i) - far;
+      });
+      Buffer stored(8 * chunk.size());
+      stored.resize(
+          steps_encode(chosen_kernels(), chunk, base, width, width == 1 ? 4 : 8, stored).value_or(0));
+      Buffer back = base;
+      EXPECT_TRUE(steps_decode(chosen_kernels(), stored, back) && back == chunk) << width << " " << far;
+    }
+  }
+}
+
+TEST(Chunk, StepsHalveRealUpdatesAndNeverLoseToTheXor) {
+  Random r(1);
+  const Buffer base = full_chunk(DType::kBF16, [&](auto) { return weight(r, kBf16); });
+  const auto at = [&](std::size_t i) {
+    return static_cast<unsigned>(base[2 * i]) | static_cast<unsigned>(base[2 * i + 1]) << 8;
+  };
+  for (const std::size_t one_in : {5000, 200, 33, 31, 17, 15, 9, 7, 2, 1}) {
+    const std::function<std::uint64_t(std::size_t)> kinds[] = {
+        [&](std::size_t i) { return test::updated(r, at(i), kBf16, one_in); },
+        [&](std::size_t i) { return at(i) ^ (i % one_in == 0 ? 1 : 0); },
+        [&](std::size_t i) { return at(i) + (i / 512 % one_in == 0 ? 1 : 0); },
+        [&](std::size_t i) { return r.below(one_in) == 0 ? r.next() : at(i); },
+        [&](std::size_t i) { return at(i) ^ (r.below(one_in) == 0 ? 0x8000 : 0); },
+    };
+    for (const auto& kind : kinds) {
+      const Buffer chunk = full_chunk(DType::kBF16, kind);
+      Buffer out(4 * kChunkBytes);
+      std::size_t least = 0;
+      static_cast<void>(steps_encode(chosen_kernels(), chunk, base, 2, 8, out, &least));
+      const std::size_t by_xor = float_encode(chosen_kernels(), chunk, base, {2, true}, out).value_or(0);
+      EXPECT_LE(least, by_xor) << one_in;
+      const bool is_real = &kind == kinds && one_in < 5000;
+      EXPECT_LE(round_trip(chunk, DType::kBF16, Compression::kNone, base).size,
+                is_real ? by_xor * 65 / 100 : by_xor)
+          << one_in;
+    }
   }
 }
 

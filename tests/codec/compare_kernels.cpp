@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "codec/changes.hpp"
 #include "codec/floats.hpp"
 #include "samples.hpp"
 
@@ -17,7 +18,7 @@ using codec::Kernels;
 using codec::Layout;
 
 // Of all that the encoder writes below. It changes when the encoder's choices do, but never with the CPU.
-constexpr std::uint64_t kDigest = 0x923b55527cc566ed;
+constexpr std::uint64_t kDigest = 0x2edd84b6f2fb7062;
 
 enum class Kind { kWeights, kRandom, kConstant, kOutliers, kWide, kHalfZero, kPruned, kSparse, kCount };
 
@@ -75,6 +76,42 @@ class Comparison {
     }
   }
 
+  void run_changes(FloatFormat format, std::size_t count, std::size_t one_in, bool overwrites) {
+    std::vector<std::uint64_t> old(count);
+    const Buffer base =
+        values(count, format.bytes, [&](std::size_t i) { return old[i] = weight(random_, format); });
+    const Buffer chunk = values(count, format.bytes, [&](std::size_t i) {
+      return random_.below(500) == 0 ? random_.next() : updated(random_, old[i], format, one_in);
+    });
+    const auto encode = [&](const Kernels& kernels) {
+      Buffer out(4 * chunk.size() + 600);
+      const auto size = overwrites ? codec::overwrite_encode(kernels, chunk, base, {format.bytes}, out)
+                                   : codec::steps_encode(kernels, chunk, base, format.bytes,
+                                                         8 * format.bytes - 1 - format.mantissa_bits, out);
+      return Buffer(out.data(), out.data() + size.value_or(0));
+    };
+    const auto decode = [&](const Kernels& kernels, const Buffer& stored) {
+      Buffer back = base;
+      return (overwrites ? codec::overwrite_decode(kernels, stored, back)
+                         : codec::steps_decode(kernels, stored, back))
+                 ? back
+                 : Buffer();
+    };
+    const Buffer stored = encode(codec::kScalarKernels);
+    if (stored.empty() && overwrites) return;
+    for (const std::byte byte : stored) digest_ = (digest_ ^ static_cast<unsigned>(byte)) * 0x100000001b3;
+    std::vector<Buffer> damaged(count < 2000 ? 12 : 2);
+    for (Buffer& one : damaged) one = damage(stored);
+    for (const Kernels* kernels : codec::usable_kernels()) {
+      bool agrees = encode(*kernels) == stored && decode(*kernels, stored) == chunk;
+      for (const Buffer& one : damaged)
+        agrees = agrees && decode(*kernels, one) == decode(codec::kScalarKernels, one);
+      if (!agrees)
+        std::printf("%s differs on changes: width %d, %zu values\n", kernels->name, format.bytes, count);
+      failures_ += agrees ? 0 : 1;
+    }
+  }
+
   [[nodiscard]] bool passed() const {
     if (digest_ != kDigest) std::printf("the digest is %#llx\n", static_cast<unsigned long long>(digest_));
     return failures_ == 0 && digest_ == kDigest;
@@ -119,6 +156,15 @@ bool kernels_agree() {
         comparison.run(static_cast<Kind>(kind), format, count, true);
       }
       comparison.run(static_cast<Kind>(kind), format, 32768 + 77, format.mantissa_bits == 10);
+    }
+  }
+  for (const FloatFormat format : {FloatFormat{1, 3}, {2, 7}, {2, 10}, {4, 23}}) {
+    // On either side of a word and of a block.
+    for (const std::size_t count : {1, 63, 64, 65, 1001, 4095, 4096, 4097, 20000}) {
+      for (const std::size_t one_in : {1, 4, 30, 1000}) {
+        comparison.run_changes(format, count, one_in, false);
+        comparison.run_changes(format, count, one_in, true);
+      }
     }
   }
   return comparison.passed();

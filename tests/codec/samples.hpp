@@ -42,6 +42,17 @@ inline std::uint64_t weight(Random& random, FloatFormat format) {
   return top << format.mantissa_bits | random.next() >> (64 - format.mantissa_bits);
 }
 
+/// The bits of such a float after an update of one size, which changes a typical one once in `one_in` times.
+inline std::uint64_t updated(Random& random, std::uint64_t bits, FloatFormat format, std::size_t one_in) {
+  const int exponent_bits = 8 * format.bytes - 1 - format.mantissa_bits;
+  const int below = (1 << (exponent_bits - 1)) + 4 -
+                    static_cast<int>(bits >> format.mantissa_bits & ((1 << exponent_bits) - 1));
+  const std::uint64_t units =
+      ((random.below(64) << (below < 0 ? 0 : below % 16)) + random.below(64 * 4 * one_in)) /
+      (64 * 4 * one_in);
+  return random.below(2) == 0 ? bits + units : bits - units;
+}
+
 /// `count` values of `width` bytes, each the low bytes of `value(i)`.
 template <class Make>
 std::vector<std::byte> values(std::size_t count, int width, const Make& value) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "codec/changes.hpp"
 #include "codec/chunk.hpp"
 #include "codec/floats.hpp"
 #include "codec/samples.hpp"
@@ -28,6 +29,7 @@ struct Case {
   explicit Case(Data bytes) : id(static_cast<codec::Id>(bytes[0])), stored(bytes.subspan(kHeadBytes)) {
     const auto& type = kTypes[static_cast<std::size_t>(bytes[1]) % std::size(kTypes)];
     dtype = type.dtype;
+    format = type.format;
     layout = {type.format.bytes, type.dtype == DType::kBF16 || type.dtype == DType::kF32};
     size = std::clamp<std::size_t>(load_number<std::uint16_t>(&bytes[2]) * layout.width, layout.width,
                                    codec::kChunkBytes);
@@ -41,26 +43,35 @@ struct Case {
   Data stored;
   Data values;
   DType dtype;
+  test::FloatFormat format;
   codec::Layout layout;
   std::size_t size;
 };
 
-constexpr std::byte kBaseByte{0x3c};
+// Like weights, since the step code goes by their exponents.
+Bytes base_for(std::size_t size, test::FloatFormat format) {
+  test::Random random(2);
+  return test::values(size / format.bytes, format.bytes, [&](auto) { return test::weight(random, format); });
+}
 
 bool chunk(Data bytes) {
   if (bytes.size() < Case::kHeadBytes) return false;
   const Case input(bytes);
   if (!input.values.empty()) {
-    Bytes back(input.values.size(), kBaseByte);
+    Bytes back = base_for(input.values.size(), input.format);
     Bytes out(input.values.size());
     const auto [id, size] =
-        codec::encode(input.values, input.dtype, Compression::kAuto, input.base_of(back), out);
+        codec::encode(input.values, input.dtype, Compression::kAuto, input.base_of(back), out,
+                      input.id == codec::Id::kOverwrite ? Deltas::kOverwrite : Deltas::kSmallest);
     require(codec::decode(id, Bytes(out.begin(), out.begin() + size), input.dtype, back) &&
                 std::ranges::equal(back, input.values),
             "a chunk decodes to what was encoded");
   }
-  Bytes decoded(input.size, kBaseByte);
-  return codec::decode(input.id, input.stored, input.dtype, decoded);
+  Bytes decoded = base_for(input.size, input.format);
+  const bool decodes = codec::decode(input.id, input.stored, input.dtype, decoded);
+  require(codec::is_valid(input.id, input.stored, input.dtype, decoded) == decodes,
+          "whether a chunk is valid does not depend on its base");
+  return decodes;
 }
 
 struct Results {
@@ -71,14 +82,20 @@ struct Results {
 };
 
 Results results_of(const codec::Kernels& kernels, const Case& input) {
-  Results results{Bytes(input.size, kBaseByte), Bytes(2 * input.values.size() + 64)};
-  if (!codec::float_decode(kernels, input.stored, codec::needs_base(input.id), *results.decoded))
-    results.decoded.reset();
+  const bool has_steps = input.id == codec::Id::kSteps && input.layout.width < 8;
+  Bytes decoded = base_for(input.size, input.format);
+  const bool decodes =
+      has_steps ? codec::steps_decode(
+                      kernels, input.stored.subspan(std::min<std::size_t>(4, input.stored.size())), decoded)
+                : codec::float_decode(kernels, input.stored, codec::needs_base(input.id), decoded);
+  Results results{decodes ? std::optional(decoded) : std::nullopt, Bytes(2 * input.values.size() + 64)};
   if (input.values.empty()) return results;
-  const Bytes base(input.values.size(), kBaseByte);
-  results.encoded.resize(
-      codec::float_encode(kernels, input.values, input.base_of(base), input.layout, results.encoded)
-          .value_or(0));
+  const Bytes base = base_for(input.values.size(), input.format);
+  const auto size =
+      has_steps
+          ? codec::steps_encode(kernels, input.values, base, input.layout.width, 5, results.encoded)
+          : codec::float_encode(kernels, input.values, input.base_of(base), input.layout, results.encoded);
+  results.encoded.resize(size.value_or(0));
   return results;
 }
 
@@ -108,6 +125,17 @@ std::vector<Bytes> chunk_seeds() {
         std::ranges::copy(stored, &seed[Case::kHeadBytes]);
       };
       add(codec::Id::kRaw, values);
+      const Bytes base = base_for(values.size(), format);
+      const Bytes updated = test::values(kCount, format.bytes, [&, format = format](std::size_t i) {
+        std::uint64_t old = 0;
+        std::memcpy(&old, &base[i * format.bytes], format.bytes);
+        return test::updated(random, old, format, one_in);
+      });
+      for (const Deltas deltas : {Deltas::kSmallest, Deltas::kOverwrite}) {
+        Bytes out(values.size());
+        const auto [id, size] = codec::encode(updated, dtype, Compression::kAuto, base, out, deltas);
+        add(id, Data(out).first(size));
+      }
       for (const Compression compression : {Compression::kAuto, Compression::kZstd}) {
         Bytes out(values.size());
         const auto [id, size] = codec::encode(values, dtype, compression, {}, out);
@@ -122,7 +150,8 @@ std::vector<Bytes> chunk_seeds() {
 std::vector<Bytes> kernel_seeds() {
   std::vector<Bytes> seeds = chunk_seeds();
   std::erase_if(seeds, [](const Bytes& seed) {
-    return Case(seed).id != codec::Id::kFloat && Case(seed).id != codec::Id::kXor;
+    return Case(seed).id != codec::Id::kFloat && Case(seed).id != codec::Id::kXor &&
+           Case(seed).id != codec::Id::kSteps;
   });
   return seeds;
 }

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from reference import keg as reference
-from support import noise
+from support import assert_same, noise
 
 import tensorkeg
 
@@ -34,13 +34,38 @@ def test_each_kind_of_block(dtype):
         assert file.tree[name][2] == values.tobytes(), name
 
 
+def read_delta(old, new, **options):
+    base = reference.File(tensorkeg.dumps({"w": old})).tree
+    file = reference.File(tensorkeg.dumps({"w": new}, base={"w": old}, **options), base)
+    assert file.tree["w"][2] == new.tobytes()
+    return file.codecs
+
+
 @pytest.mark.parametrize("share", [0.01, 0.3, 1])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_deltas(dtype, share):
+def test_flipped_bits(dtype, share):
     old = noise(COUNT, dtype)
     new = old.copy()
-    new.view(f"u{new.itemsize}")[chosen(share)] += 1
-    base = reference.File(tensorkeg.dumps({"w": old})).tree
-    file = reference.File(tensorkeg.dumps({"w": new}, base={"w": old}), base)
-    assert file.codecs == {17}
-    assert file.tree["w"][2] == new.tobytes()
+    new.view(f"u{new.itemsize}")[chosen(share)] ^= 5
+    assert read_delta(old, new) == {17}
+    assert read_delta(old, new, deltas="overwrite") <= ({19} if share < 1 else {0, 2})
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.2, 20])
+@pytest.mark.parametrize("dtype", DTYPES[:-1])
+def test_updates_of_one_size(dtype, rate):
+    exact = noise(COUNT, "f8")
+    update = noise(COUNT, "f8", seed=1) * rate * float(ml_dtypes.finfo(dtype).eps) / (8 if rate > 1 else 1)
+    assert read_delta(exact.astype(dtype), (exact + update).astype(dtype)) == {18}
+
+
+@pytest.mark.parametrize("name", ["steps", "overwrite"])
+def test_the_golden_deltas(root, name):
+    folder = root / "tests/golden/keg/v1"
+    old, new = (tensorkeg.load(folder / f"update-{step}.keg") for step in ("before", "after"))
+    assert_same(tensorkeg.load(folder / f"{name}.keg", base=old), new)
+    file = reference.File((folder / f"{name}.keg").read_bytes(), reference.File(tensorkeg.dumps(old)).tree)
+    assert file.features == [name]
+    assert {key: tensor.data for key, tensor in file.tree.items()} == {
+        key: array.tobytes() for key, array in new.items()
+    }

@@ -79,6 +79,22 @@ def test_saves_and_loads(gpu, tmp_path, name):
     assert_on(gpu, tensorkeg.load(tmp_path / name, framework="torch", device=gpu), model())
 
 
+def test_a_series_is_saved_from_and_followed_on_a_gpu(gpu, tmp_path):
+    state, live = model(), moved(model(1), gpu)
+    places = [tensor.data_ptr() for tensor in live.values()]
+    follower = tensorkeg.Follower(tmp_path, live)
+    with tensorkeg.Checkpoints(tmp_path, full_every=5) as run:
+        for step in (1, 2, 3):
+            state["large"][step::40, step] += 1
+            run.save(step, moved(state, gpu))
+            assert follower.prepare(timeout=60) == step
+            assert step == 1 or [name for name, _, _ in follower.changes()] == ["large"]
+            follower.commit()
+            assert_on(gpu, live, state)
+        assert_on(gpu, run.resume(device=gpu)[1], state)
+    assert [tensor.data_ptr() for tensor in live.values()] == places
+
+
 def test_memory_is_torchs_own_and_nothing_more_is_taken(gpu, path):
     tensorkeg.save(weights(1024, 1024), path)
     before = torch.cuda.memory_allocated(gpu)

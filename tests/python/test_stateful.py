@@ -214,6 +214,7 @@ class Machine(RuleBasedStateMachine):
         self.child = None
         self.run = self.new_run()
         self.saved_steps = {}
+        self.following = None
         self.channels = {
             shared: tensorkeg.Channel.pair(timeout=60, shared_memory=shared) for shared in (False, True)
         }
@@ -474,12 +475,12 @@ class Machine(RuleBasedStateMachine):
     def new_run(self):
         return tensorkeg.Checkpoints(self.folder / "run", keep_last=3, full_every=3)
 
-    @rule(which=picks, seed=seeds, count=st.integers(1, 3))
-    def save_steps(self, which, seed, count):
+    @rule(which=picks, seed=seeds, count=st.integers(1, 3), deltas=st.sampled_from(["smallest", "overwrite"]))
+    def save_steps(self, which, seed, count, deltas):
         live = self.pick(which)
         for _ in range(count):
             step = max(self.saved_steps, default=0) + 1
-            self.run.save(step, live.real)
+            self.run.save(step, live.real, deltas=deltas)
             self.saved_steps = dict(
                 [*self.saved_steps.items(), (step, Saved(values_of(live.mirror), live.layout))][-3:]
             )
@@ -507,6 +508,28 @@ class Machine(RuleBasedStateMachine):
             found, state = self.run.resume()
             assert found == step
             self.keep_loaded(state, saved.values, saved.layout)
+
+    @precondition(lambda self: self.saved_steps)
+    @rule(seed=seeds, shared=st.booleans())
+    def follow(self, seed, shared):
+        """One follower lasts while its arrays fit, and other rules may change them meanwhile."""
+        step, saved = list(self.saved_steps.items())[-1]
+        self.run.wait()
+        live, names, follower, held = self.following or (None, None, None, None)
+        if (
+            not live
+            or live.layout != saved.layout
+            or not (names == list(live.real) and set(names) == set(saved.values))
+        ):
+            live = self.destination_for(saved.values, saved.layout, seed, shared)
+            follower, held = tensorkeg.Follower(self.folder / "run", live.real), None
+        if held is not saved:
+            with live.filled_with(saved.values):
+                assert follower.prepare() == step
+                follower.commit()
+                held = saved
+        assert_holds(live.real, live.mirror, "a follower's state")
+        self.following = live, list(live.real), follower, held
 
     @rule(which=picks)
     def swap(self, which):

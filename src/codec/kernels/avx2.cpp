@@ -67,6 +67,9 @@ struct Avx2 {
     return lookup(bytes(source), ~(bytes(sum) & spread_mask));
   }
 
+  static Mask at_most(Vector a, Vector b) { return top_bits(reinterpret_cast<Vector>(a <= b)); }
+  static std::uint64_t deposit(std::uint64_t bits, std::uint64_t mask) { return _pdep_u64(bits, mask); }
+
   static void unzip(Vector& a, Vector& b) {
     const __m256i order =
         _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15));

@@ -60,6 +60,9 @@ struct Avx512 {
     return bytes(_mm512_maskz_expand_epi8(mask, source));
   }
 
+  static Mask at_most(Vector a, Vector b) { return _mm512_cmple_epu8_mask(raw(a), raw(b)); }
+  static std::uint64_t deposit(std::uint64_t bits, std::uint64_t mask) { return _pdep_u64(bits, mask); }
+
   static void permute(Vector& a, Vector& b, const Byte* order) {
     const __m512i first = _mm512_permutex2var_epi8(raw(a), _mm512_load_si512(order), raw(b));
     b = bytes(_mm512_permutex2var_epi8(raw(a), _mm512_load_si512(order + 64), raw(b)));

@@ -41,6 +41,57 @@ struct Ahead {
   std::size_t width = 0;
 };
 
+/// A value's *size* is the 8 bits after its sign, so for bf16 and f32 its exponent. Class c has the sizes
+/// from `starts[c]` up to the next class's. The first starts at 0.
+struct Classes {
+  static constexpr int kMost = 16;
+  int count = 1;
+  Byte starts[kMost] = {};
+};
+
+/// The changed values of a chunk of `count` values of 1, 2 or 4 bytes, by rising place.
+struct Changed {
+  const Byte* base;
+  std::size_t count;
+  int width;
+  std::span<const std::uint32_t> places;
+};
+
+/// How the steps of the values of one size are stored: so many low bits as they are, and the rest in unary
+/// unless this flag is set.
+inline constexpr Byte kNoUnary = 0x80;
+inline constexpr std::uint32_t kMostUnary = 24;
+
+/// A step that its code cannot hold.
+struct Outlier {
+  std::uint32_t index;
+  std::uint32_t step;
+};
+
+/// The inner loops of the codecs for changes. Their bit arrays are of 64-bit words, with 0 in the spare bits.
+/// Each buffer that they fill, or read as a stream of bits, is padded.
+struct ChangeKernels {
+  /// Writes the places of the set bits, and returns how many they are.
+  std::size_t (*list_ones)(const std::uint64_t* words, std::size_t count, std::uint32_t* places);
+  /// Appends each change's place among the values of its class at `ranks[class]`, which moves on. Adds the
+  /// number of all values of each class to `members`.
+  void (*rank)(const Changed& changed, const Classes& classes, std::uint32_t** ranks, std::uint32_t* members);
+  /// The reverse, from a bit array for each class to one of all values. It takes no places.
+  void (*unrank)(const Changed& changed, const Classes& classes, const std::uint64_t* const* marks,
+                 std::uint64_t* words);
+  /// Writes the steps from the base to `values`, by the code for each size. Returns how many bytes that
+  /// takes, at most 8 for each. `outliers` moves past those that it lists.
+  std::size_t (*put_steps)(const Changed& changed, const Byte* values, const Byte* codes, Byte* out,
+                           Outlier*& outliers);
+  /// The reverse, into the base's own memory. Zeros follow `in`, and an index past all follows `outliers`.
+  void (*take_steps)(const Changed& changed, std::span<const Byte> in, const Byte* codes,
+                     const Outlier* outliers, Byte* values);
+  /// Writes the gaps between places in Rice's code. Returns how many bytes that takes.
+  std::size_t (*put_gaps)(std::span<const std::uint32_t> places, int low_bits, Byte* out);
+  /// The reverse: sets the bits of the places below `count`. Zeros follow `in`.
+  void (*take_gaps)(std::span<const Byte> in, int low_bits, std::size_t count, std::uint64_t* words);
+};
+
 struct Kernels {
   const char* name;
 
@@ -70,6 +121,8 @@ struct Kernels {
   /// Moves the bytes whose bit is clear to the front of the padded `plane`. A tier of one bit, whose symbol
   /// is 0, puts them back.
   void (*drop)(const Byte* dropped, std::size_t count, Byte* plane);
+
+  ChangeKernels changes;
 };
 
 /// The sets that this CPU can run, from the scalar one to the fastest.

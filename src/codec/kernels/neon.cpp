@@ -47,6 +47,11 @@ struct Neon {
     return lookup(vld1q_u8(in), ~(sum & spread_mask));
   }
 
+  static Mask at_most(Vector a, Vector b) { return top_bits(vcleq_u8(a, b)); }
+  static std::uint64_t deposit(std::uint64_t bits, std::uint64_t mask) {
+    return deposit_in_turn<Neon>(bits, mask);
+  }
+
   static void unzip(Vector& a, Vector& b) {
     const Vector even = vuzp1q_u8(a, b);
     b = vuzp2q_u8(a, b);

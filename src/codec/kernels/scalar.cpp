@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "codec/kernels/changes.hpp"
 #include "codec/kernels/kernels.hpp"
 
 namespace keg::codec {
@@ -112,9 +113,26 @@ void drop(const Byte* dropped, std::size_t count, Byte* plane) {
   }
 }
 
+struct ScalarWords {
+  template <int kWidth>
+  static void sizes(const Byte* values, Byte* out) {
+    for (int i = 0; i < 64; ++i, values += kWidth)
+      out[i] = values[kWidth - 1] << 1 | (kWidth > 1 ? values[(kWidth + kWidth - 2) % kWidth] >> 7 : 0);
+  }
+  static std::uint64_t within(const Byte* sizes, Byte low, Byte span) {
+    std::uint64_t bits = 0;
+    for (int i = 0; i < 64; ++i) bits |= std::uint64_t{static_cast<Byte>(sizes[i] - low) <= span} << i;
+    return bits;
+  }
+  static std::uint64_t deposit(std::uint64_t bits, std::uint64_t mask) {
+    return deposit_in_turn<ScalarWords>(bits, mask);
+  }
+};
+
 }  // namespace
 
-const Kernels kScalarKernels = {"scalar",    split,       merge,      take_bits, add_bits,
-                                encode_tier, decode_tier, find_zeros, drop};
+const Kernels kScalarKernels = {
+    "scalar",    split,       merge,      take_bits, add_bits,
+    encode_tier, decode_tier, find_zeros, drop,      ChangeLoops<ScalarWords>::all()};
 
 }  // namespace keg::codec

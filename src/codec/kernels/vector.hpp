@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "codec/kernels/changes.hpp"
 #include "codec/kernels/kernels.hpp"
 
 // The vector kernels, written once. Each instruction set includes this file where its target is switched on,
@@ -13,6 +14,8 @@
 //   table(bytes), lookup(table, v)  a table of 16 bytes, and its entry for each byte, which is below 16
 //   compress(v, mask, out)          stores the chosen bytes together, spoiling up to a vector of `out`
 //   expand(in, mask, spread_mask)   the reverse, with 0 in the other bytes; reads up to a vector of `in`
+//   at_most(a, b)                   a bit for each byte of `a` that is no more than that of `b`
+//   deposit(bits, mask)             as in changes.hpp
 //   unzip(a, b), zip(a, b)          turns two vectors into their even and their odd bytes, and back
 namespace keg::codec {
 
@@ -35,7 +38,32 @@ template <class Isa>
 class VectorKernels {
  public:
   static constexpr Kernels named(const char* name) {
-    return {name, split, merge, take_bits<>, add_bits<>, encode_tier, decode_tier, find_zeros, drop};
+    return {name,        split,       merge,      take_bits<>, add_bits<>,
+            encode_tier, decode_tier, find_zeros, drop,        ChangeLoops<VectorKernels>::all()};
+  }
+
+  // For changes.hpp.
+  template <int kWidth>
+  [[gnu::always_inline]] static void sizes(const Byte* values, Byte* out) {
+    const Byte* no_base = nullptr;
+#pragma GCC unroll 4
+    for (std::size_t at = 0; at < 64; at += kLanes) {
+      Vector v[kWidth];
+      load_values(values, no_base, v);
+      Vector size = v[kWidth - 1] + v[kWidth - 1];
+      if constexpr (kWidth > 1) size |= v[kWidth - 2] >> 7;
+      store(size, out + at);
+    }
+  }
+  [[gnu::always_inline]] static std::uint64_t within(const Byte* sizes, Byte low, Byte span) {
+    std::uint64_t bits = 0;
+#pragma GCC unroll 4
+    for (std::size_t at = 0; at < 64; at += kLanes)
+      bits |= std::uint64_t{Isa::at_most(load(sizes + at) - low, splat(span))} << at;
+    return bits;
+  }
+  [[gnu::always_inline]] static std::uint64_t deposit(std::uint64_t bits, std::uint64_t mask) {
+    return Isa::deposit(bits, mask);
   }
 
  private:

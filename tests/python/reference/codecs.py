@@ -1,5 +1,7 @@
 """A slow decoder of chunks that follows docs/format-codecs.md and shares nothing with the library."""
 
+import itertools
+
 import zstandard
 
 BLOCK_VALUES = 32768
@@ -102,6 +104,82 @@ def decode_float(stored, size):
     return b"".join(value.to_bytes(width, "little") for value in values)
 
 
+class Stream:
+    def __init__(self, data):
+        self.bits, self.at = unpack_bits(data, 8 * len(data)), 0
+
+    def number(self, count):
+        self.at += count
+        return sum(bit << i for i, bit in enumerate(self.bits[self.at - count : self.at]))
+
+    def zeros(self, most):
+        count = 0
+        while self.number(1) == 0 and count < most:
+            count += 1
+        return count
+
+
+class ChangeReader(Reader):
+    def varint(self):
+        number = shift = 0
+        while (byte := self.number(1)) >= 0x80:
+            number, shift = number | (byte & 0x7F) << shift, shift + 7
+        return number | byte << shift
+
+    def stream(self):
+        return Stream(self.take(self.varint()))
+
+    def marks(self, n):
+        mode, stream, marked, place = self.number(1), self.stream(), set(), 0
+        require((k := mode & 0x7F) <= 20, "too many low bits")
+        while True:
+            place += (stream.zeros(len(stream.bits) + n) << k) + stream.number(k)
+            if place >= n:
+                return [i for i in range(n) if (i in marked) != (mode >= 0x80)]
+            marked.add(place)
+            place += 1
+
+    def values_of(self, base, widths):
+        require((width := self.number(1)) in widths and len(base) % width == 0, "width")
+        return width, [int.from_bytes(base[at : at + width], "little") for at in range(0, len(base), width)]
+
+    def steps(self, base):
+        width, values = self.values_of(base, (1, 2, 4))
+        sign = 1 << (8 * width - 1)
+        sizes = [value % sign * 256 // sign for value in values]
+        starts = [0, *self.take(self.number(1) - 1), 256]
+        changed = []
+        for low, high in itertools.pairwise(starts):
+            members = [i for i, size in enumerate(sizes) if low <= size < high]
+            changed += [members[i] for i in self.marks(len(members))]
+        codes = []
+        while len(codes) < 256:
+            code, run = self.take(2)
+            codes += [code] * (run + 1)
+        stream, outliers, number = self.stream(), {}, -1
+        while self.at < len(self.data):
+            number += self.varint() + 1
+            outliers[number] = self.varint()
+
+        def order(value):
+            return value ^ (sign - 1) if value >= sign else value
+
+        for number, place in enumerate(sorted(changed)):
+            bits = (code := codes[sizes[place]]) & 0x7F
+            step = (0 if code & 0x80 else stream.zeros(24) << bits) + stream.number(bits)
+            step = outliers.get(number, step % 2**32)
+            values[place] = order((order(values[place]) + (step // 2 + 1) * (-1) ** step) % (2 * sign))
+        return b"".join(value.to_bytes(width, "little") for value in values)
+
+    def overwrite(self, base):
+        width, values = self.values_of(base, (1, 2, 4, 8))
+        places, rest, chunk = self.marks(len(values)), self.data[self.at :], bytearray(base)
+        new = rest if len(rest) == len(places) * width else decode_float(rest, len(places) * width)
+        for i, place in enumerate(places):
+            chunk[place * width : (place + 1) * width] = new[i * width : (i + 1) * width]
+        return chunk
+
+
 def decode_zstd(stored):
     require(stored[:4] == b"\x28\xb5\x2f\xfd", "not a Zstandard frame")
     decoder = zstandard.ZstdDecompressor().decompressobj()
@@ -122,6 +200,9 @@ def decode(codec_id: int, stored: bytes, dtype_name: str, size: int, base: bytes
     elif codec_id == 16:
         require(not stored, "bytes in an unchanged chunk")
         chunk = base
+    elif codec_id in (18, 19):
+        reader = ChangeReader(stored[4:])
+        chunk = reader.steps(base) if codec_id == 18 else reader.overwrite(base)
     else:
         require(codec_id == 17, "unknown codec")
         chunk = bytes(a ^ b for a, b in zip(decode_float(stored, size), base, strict=True))

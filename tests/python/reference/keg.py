@@ -177,5 +177,6 @@ class File:
             before = base[at : at + length] if codec >= 16 else None
             assert storage != 2 or self.fixed("I") == (crc(before) if codec >= 16 else 0)
             self.codecs.add(codec)
-            data += codecs.decode(codec, stored, name, length, before)
+            data += (chunk := codecs.decode(codec, stored, name, length, before))
+            assert codec not in (18, 19) or int.from_bytes(stored[:4], "little") == crc(chunk)
         return Tensor(name, shape, data)
