@@ -199,7 +199,7 @@ def bench_link(folder: Path) -> None:
                     ours = seconds(sync, run.wait)
                 theirs = seconds(whole, rounds=3)
                 print(
-                    f"From save to commit, 4 % changed, all threads, 100 MB/s, {1000 * delay:.0f} ms a request: ",
+                    f"From save to commit, 4 % changed, all threads, {delay} s a request: ",
                     end="",
                 )
                 print(f"{ours:.3f} s, and {theirs:.2f} s for a whole safetensors file")

@@ -32,6 +32,8 @@ struct CheckpointOptions {
   /// The steps that are multiples of this.
   std::int64_t keep_every = 0;
   std::int64_t keep_best = 0;
+  /// Beside those, it keeps the steps for which this is true. It is asked on the save's thread.
+  std::function<bool(std::int64_t step)> keep_if{};
   /// The metric that makes a step the best. Every save must give it.
   std::string best_by{};
   Best best_mode = Best::kMin;
@@ -120,7 +122,7 @@ class Checkpoints {
   /// The same, but it checks the step and gives it to `restore`, which may call `load_into`.
   Resumed resume_with(const std::function<void(const Location& step)>& restore,
                       const ReadOptions& options = {});
-  /// Sets the steps after this one aside. Their files stay, and their numbers can be saved again.
+  /// Checks this step, and sets those after it aside. Their files stay, and their numbers can be saved again.
   void rewind(std::int64_t step);
   /// Removes now what the options do not keep, as each save does.
   Pruned prune(const PruneOptions& options = {});

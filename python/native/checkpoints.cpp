@@ -24,11 +24,20 @@ Ranks to_ranks(nb::handle rank, nb::object all_gather) {
           }};
 }
 
+std::function<bool(std::int64_t)> to_predicate(nb::object function) {
+  if (function.is_none()) return {};
+  return [function = share(std::move(function))](std::int64_t step) {
+    const GilHeld gil;
+    return static_cast<bool>(nb::bool_(invoke(function.get(), step)));
+  };
+}
+
 CheckpointOptions to_checkpoint_options(nb::handle policy, nb::handle write, Ranks ranks) {
   const auto count = [&](const char* name) { return nb::cast<std::int64_t>(policy.attr(name)); };
   return {.keep_last = count("keep_last"),
           .keep_every = count("keep_every"),
           .keep_best = count("keep_best"),
+          .keep_if = to_predicate(policy.attr("keep_if")),
           .best_by = to_text(policy.attr("best_by")),
           .best_mode = nb::cast<bool>(policy.attr("is_max")) ? Best::kMax : Best::kMin,
           .full_every = count("full_every"),

@@ -105,11 +105,21 @@ def reduce(obj: Any, write_backs: WriteBacks, restoring: Restoring | None, defau
         try:
             return _reduce_known(obj, write_backs, restoring)
         except Refusal:
-            if default is None or (replacement := default(obj)) is obj:
+            if default is None or (replacement := _ask(default, obj)) is obj:
                 raise
         if type(obj := replacement) in (*_PLAIN, Record, np.ndarray) or _is_torch_tensor(obj):
             return obj
     raise Refusal(f"the function `default` has given no supported object in {_MOST_DEFAULTS} calls")
+
+
+def _ask(default: Default, obj: Any) -> Any:
+    """As for `json.dump`, a TypeError is its way to decline. A Refusal gets the value's path."""
+    try:
+        return default(obj)
+    except TypeError as error:
+        raise Refusal(
+            f"the type {type(obj).__qualname__} is not supported, and `default` says: {error}"
+        ) from error
 
 
 def _reduce_known(obj: Any, write_backs: WriteBacks, restoring: Restoring | None) -> object:

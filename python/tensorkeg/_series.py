@@ -11,7 +11,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from . import _losses, _native, _places
 from ._background import in_background
@@ -23,6 +23,7 @@ from ._restore import is_stateful
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+_Result = TypeVar("_Result")
 _LOADING = {*ReadOptions._fields, "framework", "device", "strict"}
 
 
@@ -30,6 +31,7 @@ class Policy(NamedTuple):
     keep_last: int
     keep_every: int
     keep_best: int
+    keep_if: Callable[[int], object] | None
     best_by: str
     is_max: bool
     full_every: int
@@ -107,6 +109,7 @@ class Checkpoints:
         keep_last: A step stays if any `keep_*` keeps it, and the latest always does. With none, all stay.
         keep_every: Keep the steps that are multiples of this.
         keep_best: Keep this many with the best value of the metric `best_by`.
+        keep_if: Beside those, keep the steps for which this is true. Another thread calls it.
         full_every: One save in this many is full, and the others are deltas. Above 1, all are compressed.
         **options: Those of `save` and `load`, for each call that does not give its own.
     """
@@ -118,6 +121,7 @@ class Checkpoints:
         keep_last: int | None = None,
         keep_every: int | None = None,
         keep_best: int | None = None,
+        keep_if: Callable[[int], object] | None = None,
         best_by: str | None = None,
         best_mode: Literal["min", "max"] = "min",
         full_every: int = 1,
@@ -130,7 +134,7 @@ class Checkpoints:
         keeps = {"keep_last": keep_last, "keep_every": keep_every, "keep_best": keep_best}
         last, every, best = (0 if count is None else _whole(count, name, 1) for name, count in keeps.items())
         policy = Policy(
-            last, every, best, best_by or "", best_mode == "max", _whole(full_every, "full_every", 1)
+            last, every, best, keep_if, best_by or "", best_mode == "max", _whole(full_every, "full_every", 1)
         )
         self._folder = _places.anchored(folder)
         self._loading = {name: value for name, value in options.items() if name in _LOADING}
@@ -163,6 +167,9 @@ class Checkpoints:
         options.pop("strict", None)
         return read_options(options), framework, device
 
+    def _together(self, work: Callable[[], _Result]) -> _Result:
+        return work()
+
     def _converted(self, state: Any, options: WriteOptions) -> Any:
         return state
 
@@ -181,10 +188,14 @@ class Checkpoints:
                 for its `state_dict()`.
             metrics: Numbers by name, which `keg ls` shows. They must include `best_by`, if that is set.
         """
-        step, numbers, chosen = _whole(step, "a step", 0), _numbers(metrics), self._write_options(options)
         with self._session.use() as native:
-            native.wait()
-            native.save(step, self._converted(state, chosen), numbers, chosen)
+
+            def checked() -> tuple[int, dict[str, float], WriteOptions]:
+                native.wait()
+                return _whole(step, "a step", 0), _numbers(metrics), self._write_options(options)
+
+            number, numbers, chosen = self._together(checked)
+            native.save(number, self._converted(state, chosen), numbers, chosen)
             self._session.watch()
 
     def wait(self) -> None:
@@ -225,7 +236,7 @@ class Checkpoints:
             )
 
     def rewind(self, step: int) -> None:
-        """Sets the steps after this one aside. Their files stay, and their numbers can be saved again."""
+        """Checks this step, and sets the later ones aside. Their files stay, and their numbers are free."""
         with self._session.use() as native:
             native.rewind(_whole(step, "a step", 0))
 

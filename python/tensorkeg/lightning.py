@@ -45,6 +45,7 @@ def _count_unfinished_files() -> None:
     @functools.wraps(exists)
     def file_exists(self: Any, filepath: _places.Path, trainer: Any) -> bool:
         if isinstance(plugin := trainer.strategy.checkpoint_io, CheckpointIO):
+            plugin._has_ended = False
             plugin._wait_for(filepath)
         return exists(self, filepath, trainer)
 
@@ -74,6 +75,8 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
     def __init__(self, *, asynchronous: bool = True, **options: Any) -> None:
         super().__init__()
         self._asynchronous = asynchronous
+        # After a fit nothing is left to overlap with, or to raise a failure.
+        self._has_ended = False
         self._options = {"format": "keg", **options}
         if self._options["format"] == "keg":
             self._options.setdefault("compression", "auto")
@@ -116,7 +119,7 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
         if storage_options is not None:
             options["storage_options"] = storage_options
         self._calls.append((_places.address_of(path), save_async(checkpoint, path, **options)))
-        if not self._asynchronous or _has_link(path):
+        if not self._asynchronous or self._has_ended or _has_link(path):
             self.wait()
 
     def load_checkpoint(self, path: _places.Path, map_location: Any = None, weights_only: Any = None) -> Any:
@@ -151,6 +154,7 @@ class CheckpointIO(plugins.CheckpointIO):  # type: ignore[misc]
         self._collect()
 
     def teardown(self) -> None:
+        self._has_ended = True
         self.wait()
 
 

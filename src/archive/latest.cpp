@@ -5,7 +5,6 @@
 #include "core/cancel.hpp"
 #include "core/tree.hpp"
 #include "engine/control.hpp"
-#include "io/folder.hpp"
 #include "sets/catalog.hpp"
 #include "sets/folder.hpp"
 #include "sets/manifest.hpp"
@@ -30,7 +29,8 @@ class Search {
   Search(const Location& folder, const ReadOptions& options)
       : folder_(folder), options_(options), entries_(store::list(folder)) {
     if (sets::is_series(folder, entries_)) {
-      entries_.clear();
+      std::erase_if(entries_,
+                    [](const Store::Entry& entry) { return sets::save_of_file(entry.name).has_value(); });
       for (const sets::Commit& commit : sets::list_steps(folder).steps) entries_.push_back({commit.file()});
     }
     std::erase_if(entries_, [](const Store::Entry& entry) {
@@ -110,10 +110,13 @@ class Search {
       contents.unfinished.emplace(Code::kNotFound,
                                   printable(location.name()) + ": the folder holds no file of tensors");
     if (contents.unfinished) {
+      // The run went on after it, so it was whole once.
+      if (contents.is_cut && !latest_.refused.empty() && !damage_) damage_ = contents.unfinished;
       latest_.refused.push_back(*contents.unfinished);
       return false;
     }
     try {
+      if (contents.damage) throw Error(*contents.damage);
       for (const Location& file : contents.files) expect_loadable(file, options_);
       return true;
     } catch (const Error& error) {
@@ -135,12 +138,10 @@ class Search {
 }  // namespace
 
 std::vector<Location> files_of(const Location& checkpoint) {
-  const bool is_folder = checkpoint.is_local()
-                             ? io::is_folder(checkpoint.key())
-                             : !store::is_on_site(checkpoint) && !store::look(checkpoint).file;
-  if (!is_folder) return {checkpoint};
+  if (!store::is_folder(checkpoint)) return {checkpoint};
   sets::Contents contents = sets::contents_of(checkpoint);
   if (contents.unfinished) throw Error(*contents.unfinished);
+  if (contents.damage) throw Error(*contents.damage);
   return std::move(contents.files);
 }
 

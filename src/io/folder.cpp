@@ -33,6 +33,15 @@ bool try_sync_folder(int at, const char* path) {
   return inside ? ::syncfs(inside.get()) == 0 : is_unsupported(errno);
 }
 
+void expect_no_broken_link(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    const std::string start = path.substr(0, end = path.find('/', end + 1));
+    if (is_folder(start)) continue;
+    if (char first = 0; system().readlink(start.c_str(), &first, 1) < 0) return;
+    fail(Code::kIo, "{}: the link {} leads to no folder", printable(path), quote(start));
+  }
+}
+
 bool is_folder(const std::string& path) {
   struct stat status{};
   if (uninterrupted([&] { return system().fstatat(AT_FDCWD, path.c_str(), &status, 0); }) == 0) {

@@ -13,6 +13,10 @@ void make_folders(const std::string& path, bool durable);
 /// False, with errno set, on failure. For a folder that the process may not read, its file system is synced.
 [[nodiscard]] bool try_sync_folder(int at, const char* path);
 
+/// For a path that is missing: throws if that is because a symbolic link in it leads nowhere, as one to a
+/// volume that is not mounted does.
+void expect_no_broken_link(const std::string& path);
+
 /// Throws if it cannot tell.
 bool is_folder(const std::string& path);
 

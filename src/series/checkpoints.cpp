@@ -4,7 +4,6 @@
 #include <future>
 
 #include "core/cancel.hpp"
-#include "io/folder.hpp"
 #include "io/fork.hpp"
 #include "series/resume.hpp"
 #include "series/steps.hpp"
@@ -14,7 +13,7 @@
 namespace keg {
 
 struct Checkpoints::Impl {
-  enum Access { kAsks, kLoads, kWrites };
+  enum Access { kAsks, kLoads, kWrites, kWritesTogether };
 
   // Marks a thread as working for these Checkpoints, where a further call would wait for itself.
   class Visit {
@@ -44,7 +43,7 @@ struct Checkpoints::Impl {
    public:
     Turn(Impl& impl, Access access, const CancelCallback& cancelled) : scope_(cancelled) {
       if (!impl.birthplace.is_here()) {
-        if (access != kWrites) return;
+        if (access < kWrites) return;
         fail(Code::kInvalidArgument,
              "{}: these Checkpoints belong to the process that this one was forked from",
              printable(impl.folder.name()));
@@ -57,7 +56,9 @@ struct Checkpoints::Impl {
           check_cancelled();
         impl.failure = impl.saving.get();
       }
-      if (access != kAsks && impl.failure) std::rethrow_exception(std::exchange(impl.failure, nullptr));
+      // Some ranks may have been told of a failure already.
+      if (access == kWritesTogether) impl.team.on_each([&] { return impl.throw_failure(), Value(); });
+      if (access != kAsks) impl.throw_failure();
     }
     Turn(Impl& impl, Access access) : Turn(impl, access, impl.options.write.cancelled) {}
 
@@ -72,9 +73,13 @@ struct Checkpoints::Impl {
     series::check_options(options, options.write, folder.name());
   }
 
+  void throw_failure() {
+    if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+  }
+
   void save(series::Pending step, const std::function<Value()>& make_tree) {
     const CancelCallback cancelled = step.options.cancelled;
-    const Turn turn(*this, kWrites, cancelled);
+    const Turn turn(*this, kWritesTogether, cancelled);
     writer.take(step, make_tree);
     saving = std::async(std::launch::async, [this, cancelled, step = std::move(step)]() mutable {
       const CancelScope scope(cancelled);
@@ -141,15 +146,19 @@ void Checkpoints::close() {
   const Impl::Turn turn(*impl_, Impl::kAsks);
   if (!impl_->birthplace.is_here()) return;
   impl_->writer.forget();
-  if (impl_->failure) std::rethrow_exception(std::exchange(impl_->failure, nullptr));
-  impl_->ledger.close();
+  try {
+    impl_->ledger.close();
+  } catch (const std::exception&) {
+    if (!impl_->failure) throw;
+  }
+  impl_->throw_failure();
 }
 
 Resumed Checkpoints::resume(const ReadOptions& options) { return resume_with({}, options); }
 
 Resumed Checkpoints::resume_with(const std::function<void(const Location&)>& restore,
                                  const ReadOptions& options) {
-  const Impl::Turn turn(*impl_, Impl::kWrites, options.cancelled);
+  const Impl::Turn turn(*impl_, Impl::kWritesTogether, options.cancelled);
   // With either, a step that is whole could pass for damaged.
   if (!options.base.is_null() || (!options.format.empty() && options.format != "keg"))
     fail(Code::kInvalidArgument, "{}: a step is a .keg file that finds its own base",
@@ -160,10 +169,15 @@ Resumed Checkpoints::resume_with(const std::function<void(const Location&)>& res
 }
 
 void Checkpoints::rewind(std::int64_t step) {
-  const Impl::Turn turn(*impl_, Impl::kWrites);
+  const Impl::Turn turn(*impl_, Impl::kWritesTogether);
   impl_->team.on_first([&] {
     const sets::Catalog catalog = sets::list_steps(impl_->folder);
-    impl_->ledger.continue_from(&sets::expect_step(impl_->folder, catalog, step), catalog);
+    const sets::Commit& commit = sets::expect_step(impl_->folder, catalog, step);
+    const WriteOptions& write = impl_->options.write;
+    if (&commit != catalog.latest())
+      series::check_step(impl_->folder, commit, 0, 1,
+                         {.threads = write.threads, .limits = write.limits, .cancelled = write.cancelled});
+    impl_->ledger.continue_from(&commit, catalog);
     return Value();
   });
 }
@@ -259,11 +273,7 @@ Archive Checkpoints::open(const StepInfo& step, const ReadOptions& options) cons
 }
 
 bool Checkpoints::is_at(const Location& folder) {
-  const bool may_be = folder.is_local()
-                          ? io::is_folder(folder.key())
-                          : !store::is_on_site(folder) && formats::by_extension(folder.key()) == nullptr &&
-                                !store::look(folder).file;
-  return may_be && sets::is_series(folder, store::list(folder));
+  return store::is_folder(folder) && sets::is_series(folder, store::list(folder));
 }
 
 }  // namespace keg

@@ -1,7 +1,6 @@
 #include "series/ledger.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
 
 #include "sets/pin.hpp"
@@ -25,6 +24,24 @@ std::vector<std::string> names_of(const std::vector<sets::Save>& saves, const Fi
   std::vector<std::string> names;
   for (const sets::Save& save : saves) std::ranges::copy(files.at(save), std::back_inserter(names));
   return names;
+}
+
+// Steps after the latest that must have been committed, as in a copy that was made while the run went on: a
+// writer that stops in the middle of a save leaves just one, and does not close.
+std::vector<sets::Commit> find_orphans(const Files& files, const sets::Catalog& catalog,
+                                       const std::vector<Claim>& claims) {
+  std::vector<sets::Save> later = unreachable(files, catalog);
+  std::erase_if(later, [&](const sets::Save& save) {
+    return catalog.latest() == nullptr || save < *catalog.latest() || save.step <= catalog.latest()->step ||
+           std::ranges::any_of(catalog.cuts, [&](const sets::Cut& cut) { return cut.covers(save); });
+  });
+  std::vector<sets::Commit> orphans;
+  for (const sets::Save& save : later) {
+    if (std::ranges::count(later, save.term, &sets::Save::term) > 1 ||
+        std::ranges::count(claims, Claim{save.term, Claim::kClosed}) != 0)
+      orphans.push_back({save, save.term == catalog.latest()->term ? catalog.latest()->root : save.step});
+  }
+  return orphans;
 }
 
 }  // namespace
@@ -120,13 +137,20 @@ std::vector<std::string> Ledger::take_over(const WriteOptions& write) {
   const bool any_died = std::ranges::any_of(earlier, [&](const Claim& claim) {
     return std::ranges::count(earlier, Claim{claim.term, Claim::kClosed}) == 0;
   });
-  if (any_died) {
-    const sets::Cut cut{earlier.back().term, catalog_.latest() != nullptr ? catalog_.latest()->step + 1 : 0};
+  files_ = list_files();
+  std::erase_if(files_, [&](const auto& save) { return save.first.term >= term_; });
+  const std::vector<sets::Commit> orphans = find_orphans(files_, catalog_, earlier);
+  if (any_died || !orphans.empty()) {
+    const sets::Cut cut{
+        std::max(earlier.empty() ? "" : earlier.back().term, orphans.empty() ? "" : orphans.back().term),
+        catalog_.latest() != nullptr ? catalog_.latest()->step + 1 : 0};
     put_mark(in_commits(cut.name()), write);
     catalog_.cuts.push_back(cut);
   }
-  files_ = list_files();
-  std::erase_if(files_, [&](const auto& save) { return save.first.term >= term_; });
+  for (const sets::Commit& orphan : orphans) {
+    put_mark(in_commits(orphan.name()), write);
+    catalog_.aside.push_back(orphan);
+  }
   return clear_leftovers(earlier, any_died, write);
 }
 
@@ -179,6 +203,7 @@ void Ledger::commit(const sets::Commit& commit, const sets::CommitRecord& record
   save(in_commits(commit.name()), record.to_value(commit),
        {.durable = write.durable, .atomic = write.atomic, .cancelled = write.cancelled});
   expect_current();
+  if (catalog_.steps.empty()) put_mark(folder_.child(sets::kWritersFolder).child(sets::kHasSteps), write);
   catalog_.steps.push_back(commit);
   catalog_.last_term = term_;
   known_latest_ = commit.name();
@@ -193,7 +218,7 @@ const Scores& Ledger::scores_of(const std::vector<sets::Commit>& steps, bool str
                        [&](const sets::Commit& step) { return !scores_.contains(step); });
   const auto note = [&](std::size_t i, const sets::CommitRecord& record) {
     const auto found = record.metrics.find(options_.best_by);
-    scores_[unread[i]] = found != record.metrics.end() ? found->second : NAN;
+    scores_[unread[i]] = found != record.metrics.end() ? std::optional(found->second) : std::nullopt;
   };
   read_records(folder_, unread, note, [&](std::size_t /*step*/, const Error& error) {
     if (strict) throw error;
@@ -283,9 +308,11 @@ void Ledger::continue_from(const sets::Commit* step, const sets::Catalog& seen) 
 }
 
 void Ledger::close() {
-  if (!std::exchange(is_writer_, false)) return;
-  const std::string term = std::exchange(term_, {});
-  claims_.add({term, Claim::kClosed}, options_.write);
+  if (term_.empty() || !refusal_.empty()) return;
+  // After a failure, its successor has to clear up as after a death.
+  const Claim claim{std::exchange(term_, {}),
+                    std::exchange(is_writer_, false) ? Claim::kClosed : Claim::kDismissed};
+  claims_.add(claim, options_.write);
 }
 
 }  // namespace keg::series

@@ -11,21 +11,6 @@
 namespace keg::series {
 namespace {
 
-// Each rank takes its share of the files.
-void check_step(const Location& folder, const sets::Commit& commit, std::size_t rank, std::size_t ranks,
-                const ReadOptions& options) {
-  const sets::CommitRecord record = sets::read_record(folder, commit);
-  for (std::size_t i = rank; i < record.files.size(); i += ranks) {
-    const formats::Opened opened = sets::open(sets::open_step(folder, commit, record, i), options);
-    const bool is_manifest = i == 0 && record.files.size() > 1;
-    std::vector<Tensor> tensors;
-    for_each_tensor(opened.index->tree(), [&](const Tensor& tensor) { tensors.push_back(tensor); });
-    if (is_manifest) continue;
-    engine::Control control(options);
-    engine::verify(tensors, control);
-  }
-}
-
 // Null if there is none. Otherwise its code and its message.
 Value damage_in(const Location& folder, const sets::Commit& commit, const std::function<void()>& read) {
   try {
@@ -41,6 +26,20 @@ Value damage_in(const Location& folder, const sets::Commit& commit, const std::f
 }
 
 }  // namespace
+
+void check_step(const Location& folder, const sets::Commit& commit, std::size_t rank, std::size_t ranks,
+                const ReadOptions& options) {
+  const sets::CommitRecord record = sets::read_record(folder, commit);
+  for (std::size_t i = rank; i < record.files.size(); i += ranks) {
+    const formats::Opened opened = sets::open(sets::open_step(folder, commit, record, i), options);
+    const bool is_manifest = i == 0 && record.files.size() > 1;
+    std::vector<Tensor> tensors;
+    for_each_tensor(opened.index->tree(), [&](const Tensor& tensor) { tensors.push_back(tensor); });
+    if (is_manifest) continue;
+    engine::Control control(options);
+    engine::verify(tensors, control);
+  }
+}
 
 Value load_step(const Location& folder, const sets::Commit& commit, const ReadOptions& options) {
   const sets::File file = sets::open_step(folder, commit, sets::read_record(folder, commit));
@@ -68,6 +67,12 @@ Resumed resume(const Location& folder, const Team& team, Ledger& ledger,
     const std::optional<sets::Commit> commit = sets::Commit::parse(name.as_string());
     if (!commit) break;
 
+    // The search then starts again.
+    const auto was_pruned = [&] {
+      lists = team.on_first([&] { return has_left(folder, *commit); }).as_bool();
+      if (lists) resumed.passed_over.clear();
+      return lists;
+    };
     const List damage = team.on_each([&] {
       return damage_in(folder, *commit, [&] {
         if (restore) return check_step(folder, *commit, team.rank(), ranks, options);
@@ -76,16 +81,20 @@ Resumed resume(const Location& folder, const Team& team, Ledger& ledger,
     });
     const auto found = std::ranges::find_if_not(damage, &Value::is_null);
     if (found == damage.end()) {
-      resumed.step = commit->step;
-      if (restore) team.on_each([&] { return restore(folder.child(commit->file())), Value(); });
-      break;
+      try {
+        if (restore) team.on_each([&] { return restore(folder.child(commit->file())), Value(); });
+        resumed.step = commit->step;
+        break;
+      } catch (const std::exception&) {
+        if (!was_pruned()) throw;
+        continue;
+      }
     }
     resumed.state = {};
     resumed.passed_over.emplace_back(
         static_cast<Code>((*found)[0].as_int()),
         fmt::format("step {} is damaged: {}", commit->step, (*found)[1].as_string()));
-    lists = team.on_first([&] { return has_left(folder, *commit); }).as_bool();
-    if (lists) resumed.passed_over.clear();
+    was_pruned();
   }
   if (!resumed.step && !resumed.passed_over.empty()) {
     fail(resumed.passed_over[0].code(), "{}: none of its steps can be loaded. The latest: {}",

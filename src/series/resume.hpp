@@ -8,6 +8,10 @@ namespace keg::series {
 /// Loads a step, and checks that its file is the one that was committed.
 Value load_step(const Location& folder, const sets::Commit& commit, const ReadOptions& options);
 
+/// Checks one rank's share of a step's files.
+void check_step(const Location& folder, const sets::Commit& commit, std::size_t rank, std::size_t ranks,
+                const ReadOptions& options);
+
 /// Whether a step has been pruned or set aside, which explains any failure to read it.
 bool has_left(const Location& folder, const sets::Commit& commit);
 

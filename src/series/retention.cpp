@@ -25,6 +25,11 @@ std::string fault_in(const CheckpointOptions& options, const WriteOptions& write
   return {};
 }
 
+std::optional<double> score_of(const sets::Save& step, const Scores& scores) {
+  const auto found = scores.find(step);
+  return found != scores.end() ? found->second : std::nullopt;
+}
+
 }  // namespace
 
 void check_options(const CheckpointOptions& options, const WriteOptions& write, const std::string& folder) {
@@ -40,9 +45,8 @@ std::vector<const sets::Commit*> by_merit(const std::vector<sets::Commit>& steps
                                           Best mode) {
   std::vector<std::pair<double, const sets::Commit*>> scored;
   for (const sets::Commit& step : steps) {
-    const auto found = scores.find(step);
-    if (found != scores.end() && !std::isnan(found->second))
-      scored.emplace_back(mode == Best::kMin ? found->second : -found->second, &step);
+    const double score = score_of(step, scores).value_or(NAN);
+    if (!std::isnan(score)) scored.emplace_back(mode == Best::kMin ? score : -score, &step);
   }
   std::ranges::sort(scored);
   std::vector<const sets::Commit*> order(scored.size());
@@ -58,7 +62,8 @@ std::vector<sets::Commit> take_unkept(std::vector<sets::Commit>& steps, const Sc
   for (std::int64_t i = 0; i < count; ++i) {
     kept[i] = count - i <= std::max<std::int64_t>(options.keep_last, 1) ||
               (options.keep_every > 0 && steps[i].step % options.keep_every == 0) ||
-              (options.keep_best > 0 && !scores.contains(steps[i]));
+              (options.keep_best > 0 && !score_of(steps[i], scores)) ||
+              (options.keep_if && options.keep_if(steps[i].step));
   }
   if (options.keep_best > 0) {
     const std::vector<const sets::Commit*> best = by_merit(steps, scores, options.best_mode);

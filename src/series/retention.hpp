@@ -8,8 +8,8 @@
 // Which steps and files a series keeps. Nothing here reads or writes.
 namespace keg::series {
 
-/// The `best_by` metric of each step whose record could be read. NaN if it has none.
-using Scores = std::map<sets::Save, double>;
+/// The `best_by` metric of each step whose record could be read, if it has that.
+using Scores = std::map<sets::Save, std::optional<double>>;
 /// The names of the files that each save has left, committed or not.
 using Files = std::map<sets::Save, std::vector<std::string>>;
 

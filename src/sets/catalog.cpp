@@ -52,16 +52,20 @@ void expect_never_committed(const Location& folder, const Catalog& catalog) {
          "files",
          printable(folder.name()));
   }
-  if (!catalog.last_term.empty()) return;
+  if (!catalog.aside.empty()) return;
   std::map<std::string, std::int64_t> tried;
   bool has_more = false;
   for (const Store::Entry& entry : store::list(folder)) {
     if (const std::optional<Save> save = save_of_file(entry.name))
       has_more = tried.emplace(save->term, save->step).first->second != save->step || has_more;
   }
-  if (tried.empty() || (!has_more && !store::list(folder.child(kWritersFolder)).empty())) return;
+  if (tried.empty()) return;
+  const std::vector<Store::Entry> writers = store::list(folder.child(kWritersFolder));
+  if (!has_more && !writers.empty() && std::ranges::count(writers, kHasSteps, &Store::Entry::name) == 0)
+    return;
   // A writer may have committed since the first listing.
-  if (!store::list(folder.child(kCommitsFolder)).empty()) return;
+  const auto is_record = [](const Store::Entry& entry) { return Commit::parse(entry.name).has_value(); };
+  if (std::ranges::any_of(store::list(folder.child(kCommitsFolder)), is_record)) return;
   fail(Code::kCorrupt,
        "{}: it holds the files of steps, but no commit records. If it is a copy, copy the folder {} too",
        printable(folder.name()), quote(kCommitsFolder));

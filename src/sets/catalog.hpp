@@ -14,6 +14,8 @@ namespace keg::sets {
 
 inline constexpr std::string_view kCommitsFolder = "commits";
 inline constexpr std::string_view kWritersFolder = "writers";
+/// In that, from the first commit on.
+inline constexpr std::string_view kHasSteps = "has-steps";
 
 /// A term is the time for which one process is the writer. Later ones sort higher.
 bool is_term(std::string_view text);

@@ -72,6 +72,9 @@ File open_step(const Location& folder, std::optional<std::int64_t> step) {
 }
 
 std::optional<File> step_called(const Location& location) {
+  if (const std::string& key = location.key(); key.ends_with('/') && location.name().ends_with('/'))
+    return step_called({location.store(), key.substr(0, key.size() - 1),
+                        location.name().substr(0, location.name().size() - 1)});
   constexpr std::string_view kStart = "step-";
   const std::string name = location.key().substr(location.key().rfind('/') + 1);
   const char* const end = name.data() + name.size();

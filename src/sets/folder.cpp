@@ -1,6 +1,7 @@
 #include "sets/folder.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "io/json.hpp"
 #include "sets/catalog.hpp"
@@ -39,6 +40,17 @@ bool is_whole_json(const Location& location) {
   }
 }
 
+// Of a Trainer's folder whose save has finished. DeepSpeed and FSDP keep theirs in folders.
+std::string_view lost_part(const std::vector<Store::Entry>& entries) {
+  const auto has = [&](std::string_view word) {
+    return std::ranges::any_of(entries, [&](const Store::Entry& entry) {
+      return entry.is_folder || entry.name.find(word) != std::string::npos;
+    });
+  };
+  if (!has("model.") && !has("model-") && !has("model_")) return "weights";
+  return has("scheduler") && !has("optimizer") ? "optimizer" : "";
+}
+
 void add_contents(const Location& folder, int depth, Contents& contents) {
   std::vector<Store::Entry> entries = store::list(folder);
   std::erase_if(entries, [](const Store::Entry& entry) { return entry.name.starts_with('.'); });
@@ -63,9 +75,18 @@ void add_contents(const Location& folder, int depth, Contents& contents) {
   };
   // It throws if torch's own writer has saved here.
   if (depth == 0 && any([](const std::string& name) { return name.ends_with(".distcp"); })) main_file(folder);
+  const std::filesystem::path path = folder.child("").name();
   if (has(kTrainerState) ? !is_whole_json(folder.child(kTrainerState))
-                         : has("training_args.bin") && folder.name().find("checkpoint-") != std::string::npos)
+                         : has("training_args.bin") && path.parent_path().filename().string().find(
+                                                           "checkpoint-") != std::string::npos) {
     contents.unfinished = trainer_unfinished(folder);
+    contents.is_cut = has(kTrainerState);
+  } else if (const std::string_view lost =
+                 has(kTrainerState) && has("training_args.bin") ? lost_part(entries) : "";
+             !lost.empty() && path.parent_path().filename().string().starts_with("checkpoint-")) {
+    contents.damage.emplace(Code::kCorrupt, fmt::format("{}: the Trainer's folder has lost its {}",
+                                                        printable(folder.name()), lost));
+  }
 
   for (const auto& [name, is_folder] : entries) {
     if (is_folder) {

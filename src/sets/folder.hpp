@@ -14,6 +14,10 @@ struct Contents {
   std::vector<Location> files{};
   /// Why its save is known not to have finished.
   std::optional<Error> unfinished{};
+  /// Whether that is only a last file which is cut off, as later damage may leave it too.
+  bool is_cut = false;
+  /// What it has lost since.
+  std::optional<Error> damage{};
 };
 Contents contents_of(const Location& folder);
 

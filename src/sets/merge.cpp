@@ -92,15 +92,19 @@ class Merger {
   explicit Merger(const std::string& name) : name_(name) {}
 
   // The pieces' paths agree in their first `depth` keys.
-  [[nodiscard]] Value build(const Group& group, std::size_t depth) const {
+  [[nodiscard]] Value build(Group group, std::size_t depth) const {
     const auto ends = [&](const Piece* piece) { return piece->path.size() == depth; };
+    const bool is_map = std::erase_if(group, [&](const Piece* piece) {
+                          return ends(piece) && piece->value.kind() == Value::Kind::kRecord &&
+                                 piece->value.as_record().type == kMapType;
+                        }) != 0;
     if (const auto leaf = std::ranges::find_if(group, ends); leaf != group.end()) {
       if (!std::ranges::all_of(group, ends)) refuse(**leaf, "it is saved whole, and has parts saved too");
       return join(group);
     }
     Map children;
     std::vector<Group> groups;
-    bool is_list = !group.empty();
+    bool is_list = !group.empty() && !is_map;
     std::uint64_t highest = 0;
     for (const Piece* piece : group) {
       const Key& key = piece->path[depth];
@@ -109,7 +113,7 @@ class Merger {
       is_list = is_list && key.is_int();
       highest = std::max<std::uint64_t>(highest, key.number());
     }
-    for (Entry& child : children) child.value = build(groups[child.value.as_int()], depth + 1);
+    for (Entry& child : children) child.value = build(std::move(groups[child.value.as_int()]), depth + 1);
     if (!is_list || highest != children.size() - 1) return children;
     List items(children.size());
     for (Entry& child : children) items[child.key.number()] = std::move(child.value);
@@ -199,7 +203,7 @@ Value merge(const std::vector<Piece>& pieces, const std::string& name) {
   Group all;
   all.reserve(pieces.size());
   for (const Piece& piece : pieces) all.push_back(&piece);
-  return Merger(name).build(all, 0);
+  return Merger(name).build(std::move(all), 0);
 }
 
 }  // namespace keg::sets

@@ -7,6 +7,10 @@
 
 namespace keg::sets {
 
+/// A piece whose value is a record of this type says that its path is a map, even if it is empty or has a
+/// list's keys.
+inline constexpr std::string_view kMapType = "tensorkeg.Map";
+
 /// Why the piece is not a value or a box inside its tensor. Empty if it is.
 std::string fault_of(const Piece& piece);
 

@@ -1,6 +1,7 @@
 #include "sets/open.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "formats/keg/keg.hpp"
 #include "sets/chain.hpp"
@@ -70,6 +71,15 @@ std::string main_name(const std::string& folder, const std::vector<std::string>&
        printable(folder));
 }
 
+// What a step needs lies beside its own file, and not beside a link to that such as "best.keg".
+File past_link(const File& file) {
+  if (!file.location || !file.location->is_local()) return file;
+  std::error_code ignored;
+  const std::filesystem::path real = std::filesystem::canonical(file.location->key(), ignored);
+  const bool is_alias = real.filename() != std::filesystem::path(file.location->key()).filename();
+  return is_alias && save_of_file(real.filename().string()) ? File{file.reader, real} : file;
+}
+
 }  // namespace
 
 File main_file(const Location& folder) {
@@ -106,11 +116,11 @@ formats::Opened open(const File& file, const ReadOptions& options) {
   const formats::Head head(*file.reader);
   if (is_shard_index(head.text())) return open_index(file, options);
   formats::Opened opened = formats::open_file(file.reader, head, options);
-  if (is_manifest(opened)) return open_manifest(file, opened, options);
+  if (is_manifest(opened)) return open_manifest(past_link(file), opened, options);
   Value parent = opened.format == &formats::native::kFormat ? take_parent(*opened.index) : Value();
   if (!parent.is_null() && file.location && options.base.is_null()) {
     opened.bytes += open_parents(*opened.index, file.reader->name(), std::move(parent),
-                                 store::Siblings(*file.location), options);
+                                 store::Siblings(past_link(file).location.value()), options);
   }
   return opened;
 }

@@ -36,6 +36,10 @@ bool exists(const Location& location) {
   return location.is_local() ? io::file_id(location.key()).has_value() : try_open(location) != nullptr;
 }
 
+bool is_folder(const Location& location) {
+  return location.is_local() ? io::is_folder(location.key()) : !is_on_site(location) && !look(location).file;
+}
+
 void fail_missing(const Location& location) {
   throw Error(Code::kNotFound, printable(location.name()) + ": there is no such file or folder", ENOENT);
 }

@@ -20,6 +20,8 @@ io::AtPath look(const Location& location);
 /// Null if there is no file.
 io::ReaderPtr try_open(const Location& location);
 bool exists(const Location& location);
+/// In a store, whether it is no object, and so may be a folder that can be listed.
+bool is_folder(const Location& location);
 [[noreturn]] void fail_missing(const Location& location);
 
 /// Whether its store is one in which asking for a name is surer than listing.

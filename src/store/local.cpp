@@ -54,7 +54,10 @@ class LocalStore final : public Store {
   std::vector<Entry> list(const std::string& folder) override {
     io::check_path(folder);
     const io::Fd open = io::Fd::open(AT_FDCWD, folder.c_str(), O_RDONLY | O_DIRECTORY);
-    if (!open && errno == ENOENT) return {};
+    if (!open && errno == ENOENT) {
+      io::expect_no_broken_link(folder);
+      return {};
+    }
     if (!open && errno == ENOTDIR) fail(Code::kInvalidArgument, "{}: it is not a folder", printable(folder));
     if (!open) io::fail_os(errno, folder, "open it");
     std::vector<Entry> entries;

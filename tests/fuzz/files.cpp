@@ -139,8 +139,10 @@ std::vector<Bytes> file_seeds(const std::string& format) {
   for (const auto& entry : std::filesystem::recursive_directory_iterator(test::golden(""))) {
     if (!entry.is_regular_file() || entry.file_size() > 16 << 10) continue;
     works([&] {
-      const Archive file = open(entry.path());
-      if (file.format() == format && !read(file.tree()).is_null()) seeds.push_back(test::read_file(entry));
+      // From memory, where a step of a series cannot find its parent.
+      const Bytes bytes = test::read_file(entry);
+      const Archive file = open(bytes);
+      if (file.format() == format && !read(file.tree()).is_null()) seeds.push_back(bytes);
     });
   }
   if (format == "keg") {

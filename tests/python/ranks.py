@@ -149,11 +149,16 @@ def series(rank, folder):
         for step in range(1, 6):
             run.save(step, state := spread(slowly_changing(step), 0), metrics={"loss": rank})
             state["model"]["large"].to_local().zero_()
-        with pytest.raises(dcp.CheckpointException, match="not supported"):
+        with raises("unsupported", "not supported"):
             run.save(6, {f"own{rank}": object() if rank == 1 else 0})
         run.save(6, spread(slowly_changing(6), 0), progress=lambda done, total: 1 / (rank - 2))
-        with pytest.raises(ZeroDivisionError) if rank == 2 else raises("io", "on rank 2"):
-            run.wait()
+        if rank == 2:
+            with pytest.raises(ZeroDivisionError):
+                run.wait()
+        with raises("io", "on rank 2"):
+            run.save(6, {})
+        with raises("invalid_argument", "one number"):
+            run.save(6, {}, {"loss": None if rank == 1 else 0})
         assert run.steps() == [3, 4, 5]
         if rank == 0:
             shards = sorted(run.path(5).parent.glob(run.path(5).stem + "-*"))

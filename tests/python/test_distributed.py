@@ -270,3 +270,30 @@ def test_torchaos_tensors_come_back_as_from_torchs_own_storage(tmp_path):
     ):
         with pytest.raises(dcp.CheckpointException, match=words):
             dcp.load({name: destination}, storage_reader=StorageReader(tmp_path / "ours"))
+
+
+def test_a_series_restores_objects_at_any_depth_and_a_new_optimizer(tmp_path):
+    def objects(seed, steps):
+        torch.manual_seed(seed)
+        model = torch.nn.Linear(3, 2)
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(steps):
+            model(torch.ones(3)).square().sum().backward()
+            optimizer.step()
+        return {"gan": {"model": model}, "optimizers": [optimizer], "log": {1: seed}, "none": {}}
+
+    def states(one):
+        return (
+            dict(one["gan"]["model"].state_dict()),
+            in_key_order(one["optimizers"][0].state_dict()),
+            one["log"],
+        )
+
+    with tensorkeg.dcp.Checkpoints(tmp_path) as run:
+        run.save(3, saved := objects(1, 3))
+        for reader in (run, tensorkeg.Checkpoints(tmp_path)):
+            live = objects(2, 0)
+            assert reader.resume(into=live)[0] == 3
+            assert_same(states(live), states(saved))
+        with raises("mismatch", "log.1"):
+            run.resume(into={**objects(2, 0), "log": {}})

@@ -65,7 +65,8 @@ def test_it_joins_late_skips_and_outlives_restarts_and_rewinds(tmp_path, deltas)
         follower.commit()
         assert_same(live, weights_at(step))
         assert_same(list(changes), exact_changes(weights_at(held), live))
-        assert (follower.step, follower.prepare(), len(follower.changes())) == (held := step, None, 0)
+        assert (follower.step, follower.prepare(), len(follower.changes())) == (step, None, 0)
+        held = step
 
 
 def test_it_fetches_only_the_deltas_since_its_step(proxy, bucket):

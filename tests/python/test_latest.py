@@ -99,3 +99,41 @@ def test_a_delta_is_not_offered(tmp_path):
     fill(tmp_path, "step-1")
     with pytest.warns(UserWarning, match="a delta"):
         assert tensorkeg.latest_checkpoint(tmp_path).stem == "step-1"
+
+
+def test_numbers_in_thousands_and_labels_between_two(tmp_path):
+    def folder_of(*names):
+        (folder := tmp_path / names[0]).mkdir()
+        for name in names:
+            tensorkeg.save({}, folder / f"{name}.keg")
+        return folder
+
+    assert tensorkeg.latest_checkpoint(folder_of("step-900", "step-1k")).stem == "step-1k"
+    for names in (
+        ("10epoch_95acc", "20epoch_91acc"),
+        ("1000-steps-30", "2000-steps-20"),
+        ("step-1.5k", "step-9"),
+    ):
+        with raises("invalid_argument", "nothing tells"):
+            tensorkeg.latest_checkpoint(folder_of(*names))
+
+
+@pytest.mark.filterwarnings("ignore:skipped a checkpoint")
+@pytest.mark.parametrize("lost", ["model.safetensors", "optimizer.pt", "the end of both states"])
+def test_a_trainers_folder_that_has_lost_a_part(tmp_path, lost):
+    run = tmp_path / "checkpoint-store"
+    for step in (1, 2):
+        (folder := run / f"checkpoint-{step}").mkdir(parents=True)
+        for name in ("model.safetensors", "optimizer.pt", "scheduler.pt", "training_args.bin"):
+            tensorkeg.save({}, folder / name)
+        (folder / "trainer_state.json").write_text("{" if "both" in lost else "{}")
+    if "both" in lost:
+        with raises("truncated", "none of its checkpoints"):
+            tensorkeg.latest_checkpoint(run)
+        return
+    (folder / lost).unlink()
+    assert tensorkeg.latest_checkpoint(run).name == "checkpoint-1"
+    (run / "checkpoint-1/trainer_state.json").unlink()
+    (run / "checkpoint-1").rename(run / "epoch-1")
+    folder.rename(tmp_path / "away")
+    assert tensorkeg.latest_checkpoint(run).name == "epoch-1"

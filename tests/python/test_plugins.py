@@ -180,8 +180,9 @@ def hf_resumes_from_anywhere(trainings, folder):
     keep_all = {"save_total_limit": None}
     stock = weights(trainings.hf_trainer(folder / "stock", transformers.Trainer, arguments=keep_all), None)
     assert_same(weights(ours("ours"), str(folder / "stock/checkpoint-12")), stock)
-    with raises("invalid_argument", "got to step 24", "resume_from_checkpoint"):
-        ours("ours").train()
+    for source in (None, str(folder / "stock/checkpoint-24")):
+        with raises("invalid_argument", "got to step 24", "resume_from_checkpoint"):
+            ours("ours").train(source)
     assert_same(weights(ours("other"), folder / "ours/_checkpoints/step-16"), stock)
     assert_same(weights(trainer := ours("ours"), folder / "ours/_checkpoints/step-16"), stock)
     assert trainer.checkpoints.steps() == [16, 20, 24]
@@ -195,6 +196,33 @@ def hf_resumes_from_anywhere(trainings, folder):
 
 def test_a_trainer_resumes_from_a_step_or_a_stock_folder(apart, tmp_path):
     apart(hf_resumes_from_anywhere, tmp_path)
+
+
+def hf_finds_the_best_as_stock(trainings, folder):
+    import transformers
+
+    class Stopper(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_save = control.should_training_stop = state.global_step == 3
+
+    def best(name, kind):
+        by_epoch = {"eval_strategy": "epoch", "save_strategy": "epoch", "save_total_limit": 1}
+        (trainer := trainings.hf_trainer(folder / name, kind, arguments=by_epoch)).add_callback(Stopper())
+        trainer.train()
+        return trainer.state.best_model_checkpoint is not None, dict(trainer.model.state_dict())
+
+    assert_same(best("ours", tensorkeg.hf.Trainer), best("stock", transformers.Trainer))
+
+    class WithAverage(transformers.Trainer):
+        def _save_optimizer_and_scheduler(self, output_dir):
+            pass
+
+    with raises("unsupported", "WithAverage"):
+        trainings.hf_trainer(folder, type("Both", (tensorkeg.hf.CheckpointMixin, WithAverage), {}))
+
+
+def test_a_step_that_is_saved_before_it_is_evaluated_can_be_the_best(apart, tmp_path):
+    apart(hf_finds_the_best_as_stock, tmp_path)
 
 
 def hf_refuses_other_versions(trainings, folder):

@@ -363,6 +363,6 @@ def test_no_kill_loses_a_committed_step(store, tmp_path, bucket, boto):
     else:
         names = [entry["Key"] for entry in boto.list_objects_v2(Bucket=bucket)["Contents"]]
         assert not boto.list_multipart_uploads(Bucket=bucket).get("Uploads")
-    assert len([name for name in names if "aside-from" not in name]) == 4, names
-    assert len(names) <= 12
+    assert len([name for name in names if "aside-from" not in name]) == 5, names
+    assert len(names) <= 13
     print(f"{KILLS} kills on {store}, over {saved} steps")

@@ -186,6 +186,43 @@ TEST(Checkpoints, DamageIsNeverTakenForANewRunOrAnotherStep) {
   EXPECT_EQ(stored_steps(folder.path()), (Steps{2, 3}));
 }
 
+TEST(Checkpoints, ACopyThatLacksRecordsLosesNoFile) {
+  TempDir folder;
+  Checkpoints first(folder / "one", {.keep_last = 1});
+  save_steps(first, 1, 3);
+  fs::remove_all(folder / "one/commits");
+  EXPECT_FAILS(Checkpoints(folder / "one").resume(), Code::kCorrupt, "no commit records");
+
+  Checkpoints run(folder / "many", {.full_every = 9});
+  save_steps(run, 1, 4);
+  const Location last = run.path();
+  for (const fs::directory_entry& record : fs::directory_iterator(folder / "many/commits")) {
+    if (std::stoi(record.path().filename()) > 2) fs::remove(record);
+  }
+  for (const int step : {3, 9}) {
+    Checkpoints next(folder / "many", {.keep_last = 1});
+    save_steps(next, step, step, 1);
+  }
+  EXPECT_EQ(load(last), state_at(4));
+
+  fs::create_symlink(folder / "unmounted", folder / "link");
+  EXPECT_FAILS(Checkpoints(folder / "link/run").resume(), Code::kIo, "leads to no folder");
+  fs::create_symlink(last.key(), folder / "best.keg");
+  EXPECT_EQ(load(folder / "best.keg"), state_at(4));
+  EXPECT_EQ(load(folder / "many/step-9/"), state_at(9, 1));
+}
+
+TEST(Checkpoints, AMistakeCostsNoStep) {
+  TempDir folder;
+  Checkpoints run(folder.path());
+  save_steps(run, 1, 3);
+  run.close();
+  EXPECT_TRUE(Checkpoints(folder.path(), {.keep_best = 1, .best_by = "los"}).prune().steps.empty());
+  flip_bit(run.path(1).key(), 1000);
+  EXPECT_FAILS(run.rewind(1), Code::kCorrupt, "frozen");
+  EXPECT_EQ(run.steps(), (Steps{1, 2, 3}));
+}
+
 TEST(Checkpoints, StepsThatAreSetAsideStayAndTheirNumbersServeAgain) {
   TempDir folder;
   const CheckpointOptions options{.keep_last = 4, .full_every = 5};

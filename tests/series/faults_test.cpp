@@ -155,8 +155,8 @@ TEST(Series, AWriterThatHasLostIsRefusedUntilItResumes) {
 }
 
 TEST(Series, AStepThatIsPrunedUnderAReaderIsNotDamage) {
-  for (const bool resumes : {false, true}) {
-    for (int at = 0; at < 6; ++at) {
+  for (const int way : {0, 1, 2}) {
+    for (int at = 0; at < 12; ++at) {
       const auto store = std::make_shared<MapStore>();
       const Location folder(store, "run");
       Checkpoints writer(folder, {.keep_last = 1});
@@ -166,7 +166,8 @@ TEST(Series, AStepThatIsPrunedUnderAReaderIsNotDamage) {
         if (requests++ == at) std::async(std::launch::async, [&] { save_steps(writer, 2, 2); }).get();
       };
       Checkpoints reader(folder);
-      const Value state = resumes ? reader.resume().state : reader.load();
+      Value state = way == 0 ? reader.load() : way == 1 ? reader.resume().state : Value();
+      if (way == 2) reader.resume_with([&](const Location& step) { state = load(step); });
       EXPECT_EQ(state, state_at(state["step"].as_int()));
       requests = 100;
       save_steps(writer, 3, 3);

@@ -30,6 +30,8 @@ _MOST_COPIED_BYTES = 1 << 30
 # The metadata key for a custom planner's own data.
 _PLANNER_DATA = "torch.distributed.checkpoint.planner_data"
 _BYTES_IO = "io.BytesIO"
+# A piece that says that its path is a dict.
+MAP = Record("tensorkeg.Map", None)
 
 
 class _Piece(NamedTuple):
@@ -272,6 +274,8 @@ class StorageReader(_Folder, dcp.StorageReader):  # type: ignore[misc]
         paths: dict[str, _Keys] = {}
         self._values = {}
         for path, value, whole, offset in pieces:
+            if isinstance(value, Record) and value.type == MAP.type:
+                continue
             path = path[:-1] if _is_subclass(value) else path
             name = _name(path)
             if paths.setdefault(name, path) != path:

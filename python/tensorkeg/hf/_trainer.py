@@ -8,7 +8,9 @@ import math
 import os
 import pathlib
 import tempfile
+import types
 import uuid
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,18 +22,16 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from .. import _places
 from .._calls import load, load_into
-from .._errors import make_error
+from .._errors import Error, make_error
 from .._file import File
 from .._file import open as open_file
 from .._latest import latest_checkpoint
 from .._series import Checkpoints
-from ._version import expect_known_trainer
+from ._version import expect_known_trainer, expect_no_lost_overrides
 
 # Uploads to the Hub leave out what starts with "_", and the Trainer removes what starts with "checkpoint-".
 _FOLDER = "_checkpoints"
 _STATE_FILE = "trainer_state.json"
-# The Trainer's best metric at the step that reached it, and NaN at the others.
-_BEST = "best_so_far"
 
 
 def _is_peft(model: Any) -> bool:
@@ -71,11 +71,13 @@ class CheckpointMixin:
         self, *args: Any, checkpoint_options: Mapping[str, Any] | None = None, **kwargs: Any
     ) -> None:
         expect_known_trainer()
+        expect_no_lost_overrides(type(self), CheckpointMixin)
         self._series_options = dict(checkpoint_options or {})
         self._series: Checkpoints | None = None
         self._series_folder: Any = None
-        self._saved_step: int | None = None
-        self._best_step: int | None = None
+        self._saved_steps: set[int] = set()
+        # The saved step that the Trainer takes for the best. The series looks at it without holding on to us.
+        self._best = types.SimpleNamespace(step=None)
         # While it trains, the file of the step that it started from.
         self._resumed: Any = None
         super().__init__(*args, **kwargs)
@@ -101,12 +103,11 @@ class CheckpointMixin:
 
     def _open_series(self, trial: Any) -> Checkpoints:
         trainer: Any = self
-        options = {"best_by": _BEST, "best_mode": "max" if self.args.greater_is_better else "min"}
-        chosen: dict[str, Any] = {**self._series_options, **options}
+        chosen = dict(self._series_options)
         if (self.args.save_total_limit or 0) > 0:
             chosen.setdefault("keep_last", self.args.save_total_limit)
-        if any(name.startswith("keep_") and count for name, count in chosen.items()):
-            chosen["keep_best"] = chosen.get("keep_best") or 1
+        best, given = self._best, chosen.get("keep_if")
+        chosen["keep_if"] = lambda step: step == best.step or (given and given(step))
         run = trainer._get_output_dir(trial)
         folder = chosen.pop("folder", None)
         if folder is not None and run != self.args.output_dir:
@@ -145,23 +146,25 @@ class CheckpointMixin:
             wanted = (
                 latest_checkpoint(self.args.output_dir) if _has_stock_folders(self.args.output_dir) else None
             )
-        path, stock, start = None, None, -1
-        if wanted and (state_file := pathlib.Path(wanted, _STATE_FILE)).is_file():
-            stock, start = os.fspath(wanted), json.loads(state_file.read_text())["global_step"]
+        path, stock, is_own = None, None, False
+        if wanted and pathlib.Path(wanted, _STATE_FILE).is_file():
+            stock = os.fspath(wanted)
         elif wanted:
             with open_file(path := wanted, **self._reading()) as file:
-                file.verify()
-                start = file["step"]
-                is_own = start in series.steps() and self._is_same_step(file, series.path(start))
+                if "trainer_state" not in file:
+                    raise make_error("mismatch", f"{_places.name_of(path)}: it is not a Trainer's checkpoint")
+                is_own = (step := file["step"]) in series.steps() and self._is_same_step(
+                    file, series.path(step)
+                )
             self._on_all_ranks(None)
             if is_own and self.args.should_save:
-                series.rewind(start)
+                series.rewind(step)
             self._on_all_ranks(None)
-        if (latest := series.latest()) is not None and latest > start:
+        if not is_own and (latest := series.latest()) is not None:
             raise make_error(
                 "invalid_argument",
                 f"{_places.name_of(self._series_folder)}: it holds a run that has got to step {latest}. "
-                "Pass resume_from_checkpoint=True, or use another output_dir",
+                "Pass resume_from_checkpoint=True or one of its steps, or use another output_dir",
             )
         return path, stock
 
@@ -172,12 +175,13 @@ class CheckpointMixin:
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any) -> Any:
         """With `resume_from_checkpoint=True` it takes the newest whole step, and a new run just starts.
 
-        It also takes the path of a step, to which it rewinds the series, or a stock `checkpoint-N` folder.
+        It also takes the path of a step, to which it rewinds the series. A new run can start from another's
+        step, or from a stock `checkpoint-N` folder.
         """
         stock: Any = super()
         with self._open_series(trial) as series, tempfile.TemporaryDirectory() as scratch:
             path, folder = self._source(series, resume_from_checkpoint)
-            self._saved_step, self._best_step = series.latest(), series.best()
+            self._saved_steps, self._best.step = set(series.steps()), None
             if path is not None:
                 self._unpack(path, folder := scratch)
             self._resumed = path
@@ -206,17 +210,23 @@ class CheckpointMixin:
         trainer: Any = self
         return trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
 
+    def _note_best(self) -> None:
+        if self.state.best_global_step in self._saved_steps:
+            self._best.step = self.state.best_global_step
+            self.state.best_model_checkpoint = self._name_of(self._best.step)
+
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         trainer: Any = self
-        step = self.state.global_step
-        if step == self._saved_step:
+        step, series = self.state.global_step, self.checkpoints
+        # The last save prunes by the best step that it has recorded.
+        series.wait()
+        is_new = step not in self._saved_steps
+        self._saved_steps.add(step)
+        self._note_best()
+        if not is_new:
             return
         if trainer.hp_search_backend is None and trial is None:
             trainer.store_flos()
-        is_best = self.state.best_global_step == step
-        self._saved_step, self._best_step = step, step if is_best else self._best_step
-        series = self.checkpoints
-        self.state.best_model_checkpoint = self._name_of(self._best_step) or self.state.best_model_checkpoint
         small = {} if self.args.save_only_model else self._small_parts()
         if not self.args.should_save:
             return
@@ -228,6 +238,7 @@ class CheckpointMixin:
                 states[name] = [*states[name], callback.state()] if is_list else callback.state()
         state = {
             "step": step,
+            "best_step": self._best.step,
             "id": uuid.uuid4().hex,
             "trainer_state": json.dumps(dataclasses.asdict(self.state)),
             **_weights_of(self._bare_model()),
@@ -238,14 +249,18 @@ class CheckpointMixin:
                 "scheduler": trainer.lr_scheduler.state_dict(),
                 "small": small,
             }
-        logged = (entry for entry in self.state.log_history[-2:] if entry.get("step") == step)
+        logged = [entry for entry in self.state.log_history[-8:] if entry.get("step") == step]
         metrics = {
             name: value
             for entry in logged
             for name, value in entry.items()
             if name.endswith("loss") and isinstance(value, float)
         }
-        series.save(step, state, {**metrics, _BEST: self.state.best_metric if is_best else math.nan})
+        if best_by := self._series_options.get("best_by"):
+            metrics[best_by] = {name: value for entry in logged for name, value in entry.items()}.get(
+                best_by, math.nan
+            )
+        series.save(step, state, metrics)
 
     def _load_weights(self, path: Any) -> None:
         if not _is_peft(model := self._bare_model()):
@@ -278,25 +293,42 @@ class CheckpointMixin:
             stock._load_optimizer_and_scheduler(checkpoint)
             return
         with open_file(self._resumed, **self._reading()) as file:
-            # It may be in the run that this one was started from.
-            recorded = json.loads(file["trainer_state"])["best_model_checkpoint"]
-            self.state.best_model_checkpoint = self._name_of(self._best_step) or recorded
+            self._recall_best(file)
             if "optimizer" in file:
                 trainer.optimizer.load_state_dict(file.read("optimizer"))
                 trainer.lr_scheduler.load_state_dict(file.read("scheduler"))
+
+    def _recall_best(self, file: File) -> None:
+        """It may be in the run that this one was started from, or have been pruned since a later one won."""
+        if file["best_step"] in self._saved_steps:
+            self._best.step = file["best_step"]
+        best = self._name_of(self._best.step) or json.loads(file["trainer_state"])["best_model_checkpoint"]
+        try:
+            if best is not None and self._best.step is None:
+                open_file(best, **self._reading()).close()
+            self.state.best_model_checkpoint = best
+        except Error as error:
+            if error.code != "not_found":
+                raise
+            warnings.warn(f"the best checkpoint so far is gone, and is ignored: {error}", stacklevel=1)
 
     def _finalize_training(self, trial: Any, num_train_samples: Any, start_time: Any) -> Any:
         stock: Any = super()
         self.checkpoints.wait()
         self._on_all_ranks(None)
-        if self._best_step is not None:
-            self.state.best_model_checkpoint = _places.name_of(self.checkpoints.path(self._best_step))
-        return stock._finalize_training(trial, num_train_samples, start_time)
+        if self._best.step is not None:
+            self.state.best_model_checkpoint = _places.name_of(self.checkpoints.path(self._best.step))
+        # With a limit of 1, the stock code would now remove stock folders, none of which is the best.
+        limit, self.args.save_total_limit = self.args.save_total_limit, None
+        try:
+            return stock._finalize_training(trial, num_train_samples, start_time)
+        finally:
+            self.args.save_total_limit = limit
 
     def _load_best_model(self) -> None:
         stock: Any = super()
-        if self._best_step is not None:
-            self._load_weights(self.checkpoints.path(self._best_step))
+        if self._best.step is not None:
+            self._load_weights(self.checkpoints.path(self._best.step))
         elif os.path.isdir(self.state.best_model_checkpoint):
             stock._load_best_model()
         else:

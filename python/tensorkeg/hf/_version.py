@@ -2,6 +2,7 @@
 
 import inspect
 import types
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -62,3 +63,24 @@ def expect_known_trainer() -> None:
             f"the Trainer of transformers {transformers.__version__} is not the one that tensorkeg.hf was "
             f"made for: {'; '.join(changes)}. Use transformers {_TESTED}, or upgrade tensorkeg",
         )
+
+
+def expect_no_lost_overrides(kind: type, mixin: type) -> None:
+    """The mixin does not call these, so what a subclass of the Trainer adds to them would be left out."""
+    bases = kind.__mro__
+    for base in (base for base in bases if base not in (mixin, transformers.Trainer)):
+        name = f"{base.__module__}.{base.__qualname__}"
+        if "_save_optimizer_and_scheduler" in vars(base):
+            message = f"{name} saves state of its own with the optimizer, which tensorkeg.hf would leave out"
+            raise make_error("unsupported", f"{message}. Keep it in a callback with ExportableState")
+        lost = sorted(
+            vars(base).keys()
+            & {
+                "_save_checkpoint",
+                "_load_from_checkpoint",
+                "_load_optimizer_and_scheduler",
+                "_load_best_model",
+            }
+        )
+        if lost and bases.index(base) > bases.index(mixin):
+            warnings.warn(f"tensorkeg.hf takes the place of {', '.join(lost)} of {name}", stacklevel=3)
