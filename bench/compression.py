@@ -1,11 +1,10 @@
-"""Compression and deltas on real weights and Adam state, beside ZipNN, Blosc2 and zstd.
+"""Compression of real weights and Adam state, beside ZipNN, Blosc2 and zstd.
 
 Prints Markdown tables. The first run downloads five models (1.9 GB) and trains one for a minute.
 """
 
 import argparse
 import ctypes
-import io
 import os
 import statistics
 import tempfile
@@ -36,8 +35,6 @@ with mock.patch("torch.jit.script", lambda function: function, create=True):
 MIB = 1 << 20
 # Twice a large L3 cache, so that every codec works from memory.
 SAMPLE_MIB = 64
-# Deltas are quick, so they get more.
-LARGE_MIB = 128
 TRAINED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tensorkeg" / "adam.safetensors"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -55,7 +52,7 @@ def weights(model: str) -> dict[str, torch.Tensor]:
 
 
 def train() -> dict[str, torch.Tensor]:
-    """Fine-tunes DistilGPT2 on Python's manual. The last step is smaller, and makes the delta."""
+    """Fine-tunes DistilGPT2 on Python's manual."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     torch.manual_seed(0)
@@ -73,13 +70,10 @@ def train() -> dict[str, torch.Tensor]:
 
     for batch in batches[:-1]:
         step(batch, 5e-5)
-    before = sample((p.bfloat16() for p in model.parameters()), LARGE_MIB)
     step(batches[-1], 1e-5)
-    after = sample((p.bfloat16() for p in model.parameters()), LARGE_MIB)
-    moments = {
-        k: sample((s[k] for s in optimizer.state.values()), LARGE_MIB) for k in ("exp_avg", "exp_avg_sq")
+    return {
+        k: sample((s[k] for s in optimizer.state.values()), 2 * SAMPLE_MIB) for k in ("exp_avg", "exp_avg_sq")
     }
-    return {"before": before, "after": after, **moments}
 
 
 def trained() -> dict[str, torch.Tensor]:
@@ -230,43 +224,8 @@ def bench_files(options: argparse.Namespace) -> None:
     print_table("SmolLM2 bf16, all threads, median GB/s", ["compression", "Durable save", "Cold load"], rows)
 
 
-def change_at_random(data: torch.Tensor, share: float) -> torch.Tensor:
-    random = np.random.default_rng(0)
-    changed = data.clone()
-    places = random.choice(data.numel(), int(share * data.numel()), replace=False)
-    as_bytes(changed).view(np.uint16)[places] ^= random.integers(1, 1 << 16, len(places), np.uint16)
-    return changed
-
-
-def delta_row(old: torch.Tensor, new: torch.Tensor, options: argparse.Namespace) -> list[str]:
-    threads = options.threads
-    live = old.clone()
-    rounds = []
-    for _ in range(3 * options.rounds):
-        copy, _ = timed(np.copyto, as_bytes(live), as_bytes(old))
-        make, delta = timed(partial(tensorkeg.dumps, new, base=old, threads=threads))
-        apply, _ = timed(partial(tensorkeg.load_into, io.BytesIO(delta), live, base=live, threads=threads))
-        rebuild, back = timed(partial(tensorkeg.loads, delta, base=old, threads=threads))
-        assert np.array_equal(as_bytes(live), as_bytes(new)) and np.array_equal(as_bytes(back), as_bytes(new))
-        rounds.append((make, apply, rebuild, copy))
-    changed = (old.view(torch.int16) != new.view(torch.int16)).sum().item() / old.numel()
-    speeds = [f"{old.nbytes / min(seconds) / 1e9:.1f}" for seconds in zip(*rounds, strict=True)]
-    return [f"{100 * changed:.1f} %", f"{100 * len(delta) / old.nbytes:.2f} %", *speeds]
-
-
-def bench_deltas(options: argparse.Namespace) -> None:
-    smollm = sample(weights(SMOLLM).values(), LARGE_MIB)
-    pairs = {
-        "SmolLM2, random values at random places": (smollm, change_at_random(smollm, 0.01)),
-        "DistilGPT2 cast to bf16, one AdamW step": (trained()["before"].clone(), trained()["after"].clone()),
-    }
-    header = ["Change", "Values changed", "Size", "Make", "Apply in place", "Load to new memory", "memcpy"]
-    rows = [[name, *delta_row(old, new, options)] for name, (old, new) in pairs.items()]
-    print_table("Deltas in memory, GB/s of the full size", header, rows)
-
-
 def main() -> None:
-    parts = {"codecs": bench_codecs, "files": bench_files, "deltas": bench_deltas}
+    parts = {"codecs": bench_codecs, "files": bench_files}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")
     parser.add_argument("--threads", type=int, default=1, help="for the parts in memory")

@@ -34,7 +34,8 @@ std::uint64_t open_parents(formats::Index& index, const std::string& file, Value
           save_of_file(name->as_string()) == *held)
         break;
       const io::ReaderPtr parent = open_pinned(siblings, pin, child, "parent");
-      if (!seen.insert(child = parent->name()).second) parent->fail(Code::kCorrupt, "it is its own ancestor");
+      child = parent->name();
+      if (!seen.insert(child).second) parent->fail(Code::kCorrupt, "it is its own ancestor");
       if (std::ssize(seen) == kMostLinks)
         parent->fail(Code::kLimit, "its chain has over {} links", kMostLinks);
       parents.push_back(formats::native::open(parent, {.limits = options.limits}));

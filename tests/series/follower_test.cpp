@@ -71,7 +71,7 @@ TEST(Follower, ListsTheChangesOfPiecesInOrder) {
                            {{"w"}, whole.slice({{}, {200, 500}}), {300, 500}, {0, 200}}});
     run.wait();
   };
-  const std::vector<Slice> box = {{-299, {}}, {100, 300}};
+  std::vector<Slice> box = {{-299, {}}, {100, 300}};
   const Tensor live = Tensor::empty(DType::kI32, {299, 200});
   const auto slices = [&](const std::string&, const Shape&) { return box; };
   Follower followers[] = {Follower(folder.path(), {.into = Map{{"w", live}}, .slices = slices}),
