@@ -41,7 +41,7 @@ struct Change {
 class Changes {
  public:
   [[nodiscard]] std::size_t size() const;
-  /// Makes it, in new memory. Throws kUnsupported for a complex, packed or opaque dtype.
+  /// Makes it, in new memory.
   [[nodiscard]] Change at(std::size_t number) const;
 
  private:
@@ -70,7 +70,7 @@ class Follower {
 
   /// Empty until the first commit.
   [[nodiscard]] std::optional<std::int64_t> step() const;
-  /// From that step to the prepared one.
+  /// From that step to the prepared one. Throws kUnsupported for a complex, packed or opaque dtype.
   [[nodiscard]] Changes changes() const;
 
  private:

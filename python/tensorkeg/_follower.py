@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from . import _native, _places
 from ._errors import make_error
 from ._options import Framework, Limits, read_options
-from ._restore import with_state_dicts
+from ._restore import leaves_of, with_state_dicts
 
 Box = slice | tuple[slice, ...] | None
 Slices = Mapping[str, Box] | Callable[[str, tuple[int, ...]], Box]
@@ -30,6 +31,17 @@ def _ends(slices: Slices, name: str, shape: tuple[int, ...]) -> list[tuple[int, 
         message = f"expected at most {len(shape)} slices with no step, not {box!r}"
         raise make_error("invalid_argument", f"tensor {name!r}: {message}")
     return [part.indices(size)[:2] for part, size in zip(parts, shape, strict=False)]
+
+
+def _memory_of(state: Any) -> list[object]:
+    """It differs once an array has been replaced or moved, as `module.to` does."""
+    return [
+        (leaf.data_ptr(), leaf.shape, leaf.stride(), leaf.dtype)
+        if hasattr(leaf, "data_ptr")
+        else leaf.__array_interface__
+        for leaf in leaves_of(state)
+        if hasattr(leaf, "data_ptr") or isinstance(leaf, np.ndarray)
+    ]
 
 
 class _Changes(Sequence[tuple[str, Any, Any]]):
@@ -86,15 +98,25 @@ class Follower:
             raise make_error("invalid_argument", "branch is a str, and names are one or more")
         self._framework = framework
         self._lock = threading.Lock()
-        self._native = _native.Follower(
+        self._into, self._name = into, _places.name_of(series)
+        unseen = self._unseen = set(slices) if isinstance(slices, Mapping) else set()
+
+        def choose(name: str, shape: tuple[int, ...]) -> list[tuple[int, int]]:
+            unseen.discard(name)
+            return _ends(slices or {}, name, shape)
+
+        folder, options = (
             _places.folder_at(series, storage_options),
-            with_state_dicts(into),
-            branch,
-            chosen,
-            None if slices is None else functools.partial(_ends, slices),
             read_options({"threads": threads, "limits": limits}),
         )
+        self._make: Callable[[Any], _native.Follower] = lambda state: _native.Follower(
+            folder, state, branch, chosen, None if slices is None else choose, options
+        )
+        self._bind(with_state_dicts(into))
         self._step: int | None = None
+
+    def _bind(self, state: Any) -> None:
+        self._native, self._memory, self._is_prepared = self._make(state), _memory_of(state), False
 
     @property
     def step(self) -> int | None:
@@ -107,18 +129,32 @@ class Follower:
         It waits up to `timeout` seconds, or with None for ever, for a step that it does not hold, and then
         returns None. After the trainer has rewound, the newest step may be an earlier one.
         """
+        milliseconds = round(1000 * (_FOREVER if timeout is None else min(timeout, _FOREVER)))
         with self._lock:
-            return self._native.prepare(
-                round(1000 * (_FOREVER if timeout is None else min(timeout, _FOREVER)))
-            )
+            if _memory_of(state := with_state_dicts(self._into)) != self._memory:
+                self._bind(state)
+            step = self._native.prepare(milliseconds)
+            if step is not None and self._unseen:
+                raise make_error(
+                    "not_found", f"{self._name}: slices names {sorted(self._unseen)}, which are not followed"
+                )
+            self._is_prepared = step is not None
+            return step
 
     def commit(self) -> None:
         """Puts all of the prepared step, if there is one, into the arrays. It does no I/O.
 
         Raises:
-            Error: The arrays have been written to since `prepare`. Nothing has changed.
+            Error: Since `prepare`, an array has been moved or written to. Nothing has changed.
         """
+        # Another thread may be waiting in `prepare`.
+        if not self._is_prepared:
+            return
         with self._lock:
+            self._is_prepared = False
+            if _memory_of(with_state_dicts(self._into)) != self._memory:
+                problem = "its arrays have been replaced or moved. Nothing is committed: prepare it again"
+                raise make_error("mismatch", f"{self._name}: {problem}")
             try:
                 self._native.commit()
             finally:
@@ -129,5 +165,7 @@ class Follower:
 
         The indices rise, and count in the whole tensor even where a slice is held.
         """
+        if not self._is_prepared:
+            return []
         with self._lock:
             return _Changes(self._native.changes(), self._framework)

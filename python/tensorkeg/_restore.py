@@ -52,12 +52,12 @@ def with_state_dicts(obj: Any) -> Any:
     return [with_state_dicts(item) for item in obj] if type(obj) in (list, tuple) else obj
 
 
-def _leaves(obj: Any) -> Iterator[Any]:
+def leaves_of(obj: Any) -> Iterator[Any]:
     if not isinstance(obj, (dict, list, tuple)):
         yield obj
         return
     for item in obj.values() if isinstance(obj, dict) else obj:
-        yield from _leaves(item)
+        yield from leaves_of(item)
 
 
 def _on_devices_of(old: Any, new: Any) -> Any:
@@ -169,7 +169,7 @@ class Restoring:
         holder, key, inner, old = self._find(path)
         if is_stateful(old):
             before = old.state_dict()
-            has_torch = any(_is_torch(leaf, "Tensor") for leaf in _leaves(before))
+            has_torch = any(_is_torch(leaf, "Tensor") for leaf in leaves_of(before))
             new = make("torch" if has_torch else "numpy")
             if _is_flattened(new, before):
                 if odd := sorted(new.keys() ^ set(_names_in(before))):

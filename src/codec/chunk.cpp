@@ -22,6 +22,8 @@ constexpr std::size_t kMinFloatBytes = 32;
 constexpr std::size_t kMinZstdBytes = 256;
 constexpr std::size_t kSampleBytes = 8192;
 constexpr std::size_t kCrcBytes = 4;
+// Steps must save as much as their name takes in a file's list of features.
+constexpr std::size_t kLeastGain = 6;
 constexpr int kFastLevel = 1;
 constexpr int kDefaultLevel = 3;
 
@@ -82,12 +84,12 @@ class Contest {
     if (const int exponent_bits = exponent_bits_of(dtype_);
         exponent_bits != 0 && chunk_.size() >= kMinFloatBytes)
       size = steps_encode(chosen_kernels(), chunk_, base, layout_.width, exponent_bits, steps, &least_xor);
-    if (!size || *size + kCrcBytes > std::min(least_xor, chunk_.size() / 48)) {
+    if (!size || *size + kCrcBytes + kLeastGain >= std::min(least_xor, chunk_.size() / 48)) {
       try_floats(base);
       if (may_beat_delta()) try_alone(compression);
     }
     try_with_crc(Id::kSteps, [&](std::span<std::byte> out) {
-      if (size > out.size()) size.reset();
+      if (size && *size + kLeastGain > out.size()) size.reset();
       std::copy_n(steps.begin(), size.value_or(0), out.begin());
       return size;
     });

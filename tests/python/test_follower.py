@@ -187,6 +187,8 @@ def test_what_does_not_fit_is_refused(tmp_path):
         ("mismatch", "names", few, {"branch": "model"}),
         ("not_found", "more", {**weights_at(0), "more": np.ones(1)}, {"branch": "model"}),
         ("mismatch", "f32", weights_at(0, "f4"), {"branch": "model"}),
+        ("mismatch", "optimizer.m", {"model": weights_at(0)}, {"names": ["model", "optimizer"]}),
+        ("not_found", "bais", None, {"slices": {"bais": np.s_[:5]}}),
         ("not_found", "modle", None, {"branch": "modle"}),
         ("not_found", "model.bais", None, {"names": ["model.bais"]}),
         ("unsupported", "overwrite", None, {"slices": {"model.bias": np.s_[:5]}}),
@@ -228,9 +230,37 @@ def test_tied_weights_and_views_of_fused_tensors_keep_their_memory(tmp_path, is_
     run.save(4, {**state_at(4), "head": state_at(50)["head"]})
     with raises("mismatch", "same memory"):
         follower.prepare(timeout=60)
-    embed.share_memory_()
-    with raises("invalid_argument", "moved"):
+
+
+def test_a_module_whose_parameters_are_replaced_is_reloaded(tmp_path):
+    trained, served = torch.nn.Linear(30, 30), torch.nn.Linear(30, 30)
+    run, follower = Checkpoints(tmp_path, full_every=9), Follower(tmp_path, served)
+    for step, move in enumerate([lambda: None, served.share_memory, lambda: served.double().float()]):
+        trained.weight.data[step] += 1
+        run.save(step, trained)
+        follower.prepare(timeout=60)
+        move()
+        if step:
+            with raises("mismatch", "moved"):
+                follower.commit()
+        assert catch_up(follower) == step
+        assert_same(served.state_dict(), trained.state_dict())
+
+
+def test_commit_does_not_wait_for_a_prepare_that_has_nothing(tmp_path):
+    follower = Follower(tmp_path, live := weights_at(0))
+    (waiting := threading.Thread(target=follower.prepare, args=(60,))).start()
+    time.sleep(0.1)
+    follower.commit()
+    assert follower.changes() == [] and waiting.is_alive()
+    save(run := Checkpoints(tmp_path), 1)
+    waiting.join()
+    run.save(2, {"other": np.ones(1)})
+    run.wait()
+    with raises("not_found"):
         follower.prepare()
+    follower.commit()
+    assert_same((follower.step, live), (1, weights_at(1)))
 
 
 @pytest.mark.parametrize("deltas", ["smallest", "overwrite"])

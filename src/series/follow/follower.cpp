@@ -42,7 +42,6 @@ std::optional<std::int64_t> Follower::prepare(std::chrono::milliseconds timeout)
       return latest != nullptr && latest->name() == commit.name();
     };
     if (self.prepared && is_latest(self.prepared->commit())) return self.prepared->commit().step;
-    self.prepared.reset();
 
     if (latest != nullptr && !(self.held.commit && is_latest(*self.held.commit))) {
       try {
@@ -56,6 +55,7 @@ std::optional<std::int64_t> Follower::prepare(std::chrono::milliseconds timeout)
         continue;
       }
     }
+    self.prepared.reset();
     const auto waited = std::chrono::duration_cast<milliseconds>(Clock::now() - start);
     if (waited >= timeout) return {};
     // A long listing is repeated less often, and so is one that has shown nothing for long.

@@ -82,7 +82,7 @@ class Chooser {
     std::unordered_map<Tensor, std::pair<std::size_t, const Tensor*>, Tied, Tied> by_destination;
     std::unordered_set<Tensor, Tied, Tied> used;
     std::unordered_set<std::string> heads;
-    bool picks_branches = true;
+    bool picks_branches = options_.names.empty();
     for_each_leaf(options_.into, [&](const Path& path, const Value& leaf) {
       std::string name = to_string(path);
       if (!leaf.is_tensor() || !is_chosen(name, false)) return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "codec/checksum.hpp"
 #include "core/tensor.hpp"
@@ -209,7 +210,9 @@ void Update::finish_staged(engine::Control& control) {
     const std::optional<Tensor>& staged = staged_[i];
     if (!staged) continue;
     for (const std::size_t part : parts_of_[i]) parts.push_back(&parts_[part]);
-    if (overlaps_[i] || count_in(i) != 0) copies.push_back({*staged, holdings_[i].live.value()});
+    const Tensor& live = holdings_[i].live.value();
+    if (overlaps_[i] || count_in(i) != 0 || live.device().type == Device::kCpu)
+      copies.push_back({*staged, live});
   }
   apply_patches(parts, control);
   try {
@@ -256,6 +259,12 @@ std::vector<std::pair<std::size_t, std::string>> Update::changed() const {
   std::vector<std::pair<std::size_t, std::string>> all;
   for (std::size_t i = 0; i < holdings_.size(); ++i) {
     if (count_in(i) == 0) continue;
+    const DType dtype = holdings_[i].dtype;
+    if (dtype.block_elements() != 1 || std::cmp_not_equal(dtype.block_bytes(), unit_of(dtype))) {
+      fail(Code::kUnsupported,
+           "{}: tensor {}: the changes of {} values cannot be listed. Leave it out with the option `names`",
+           printable(name_), quote(holdings_[i].names[0]), dtype.name());
+    }
     for (const std::string& name : holdings_[i].names) all.emplace_back(i, name);
   }
   return all;
@@ -264,9 +273,6 @@ std::vector<std::pair<std::size_t, std::string>> Update::changed() const {
 Change Update::change_of(std::size_t number, const std::string& name) const {
   const Holding& holding = holdings_[number];
   const std::size_t unit = unit_of(holding.dtype);
-  if (holding.dtype.block_elements() != 1 || holding.dtype.block_bytes() != unit)
-    fail(Code::kUnsupported, "{}: tensor {}: the changes of {} values cannot be listed", printable(name_),
-         quote(name), holding.dtype.name());
   const Shape size{static_cast<std::int64_t>(count_in(number))};
   const Attributes attributes{.framework = holding.attributes.framework,
                               .dtype_spelling = holding.attributes.dtype_spelling};
