@@ -244,14 +244,20 @@ def test_the_latest_of_many_steps_takes_one_listing(proxy, bucket, boto):
     assert len(proxy.requests) < 10
 
 
+def uploads_of_runs(boto, bucket):
+    """MinIO lists those of every bucket, so also what other tests have left."""
+    return [
+        one for one in boto.list_multipart_uploads(Bucket=bucket).get("Uploads", []) if "run/" in one["Key"]
+    ]
+
+
 def test_a_dead_writers_uploads_are_aborted_and_no_others(bucket, boto):
     (dead := Checkpoints(url := f"s3://{bucket}/run")).save(1, 1)
     own = "run/" + dead.path().rpartition("/")[2].replace("01-", "02-", 1)
     for key in (own, "run/notes", "other/" + own):
         boto.create_multipart_upload(Bucket=bucket, Key=key)
     fill(url, [2])
-    left = boto.list_multipart_uploads(Bucket=bucket)["Uploads"]
-    # MinIO would list them for every other bucket too.
+    left = uploads_of_runs(boto, bucket)
     for upload in left:
         boto.abort_multipart_upload(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
     assert sorted(upload["Key"] for upload in left) == ["other/" + own, "run/notes"]
@@ -362,7 +368,7 @@ def test_no_kill_loses_a_committed_step(store, tmp_path, bucket, boto):
         names = [file.name for file in folder.rglob("*") if file.is_file()]
     else:
         names = [entry["Key"] for entry in boto.list_objects_v2(Bucket=bucket)["Contents"]]
-        assert not boto.list_multipart_uploads(Bucket=bucket).get("Uploads")
+        assert not uploads_of_runs(boto, bucket)
     assert len([name for name in names if "aside-from" not in name]) == 5, names
     assert len(names) <= 13
     print(f"{KILLS} kills on {store}, over {saved} steps")
