@@ -25,7 +25,7 @@ class DType {
     // GGUF's quantised blocks: 64 plus ggml's type number.
     kQ4_0 = 66, kQ4_1, kQ5_0 = 70, kQ5_1, kQ8_0, kQ8_1, kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K, kQ8_K,
     kIQ2_XXS = 80, kIQ2_XS, kIQ3_XXS, kIQ1_S, kIQ4_NL, kIQ3_S, kIQ2_S, kIQ4_XS, kIQ1_M = 93,
-    kTQ1_0 = 98, kTQ2_0, kMXFP4 = 103, kNVFP4, kQ1_0,
+    kTQ1_0 = 98, kTQ2_0, kMXFP4 = 103, kNVFP4, kQ1_0, kQ2_0,
   };
   // clang-format on
 

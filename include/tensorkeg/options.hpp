@@ -4,6 +4,9 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "tensorkeg/limits.hpp"
 #include "tensorkeg/value.hpp"
@@ -20,6 +23,13 @@ using CancelCallback = std::function<bool()>;
 /// Gives the memory that `wanted` is read into: a writable tensor of its dtype and shape, on any device. An
 /// empty result leaves it to the library. It runs on the calling thread, once for tensors that are tied.
 using AllocateCallback = std::function<std::optional<Tensor>(const Tensor& wanted)>;
+
+/// Gives a value's new dotted name.
+using RenameCallback = std::function<std::string(const std::string& name)>;
+
+/// Gives what takes a tensor's place: a tensor, a map from whole new names to tensors, or null for nothing.
+/// It runs on the calling thread, once for each tensor in order, and may write to the tensor or keep it.
+using TransformCallback = std::function<Value(const std::string& name, Tensor tensor)>;
 
 enum class Compression {
   kNone,
@@ -60,6 +70,22 @@ struct ReadOptions {
   bool strict = true;
   /// The most memory for the requests in flight to a store. 0: 256 MiB.
   std::uint64_t memory_budget = 0;
+
+  // These edit the tree that an input gives, in this order. docs/export.md describes them.
+
+  /// Globs on the dotted names of the values to keep. Empty: all. What is left out is never read.
+  std::vector<std::string> select{};
+  /// The same, of those to leave out.
+  std::vector<std::string> exclude{};
+  /// Prefixes of dotted names, and what replaces each. The longest that fits a name is used.
+  std::vector<std::pair<std::string, std::string>> rename{};
+  RenameCallback rename_with{};
+  /// What floating and quantised tensors become. A finite value that it cannot hold is an error.
+  std::optional<DType> dtype{};
+  TransformCallback transform{};
+  /// For `load_into` and `read_into`: cast a floating or quantised tensor to its destination's floating
+  /// dtype.
+  bool cast = false;
 };
 
 struct WriteOptions {
@@ -87,6 +113,12 @@ struct WriteOptions {
   Limits limits{};
   ProgressCallback progress{};
   CancelCallback cancelled{};
+  /// If not 0, the output is a folder of .safetensors or .keg files and their index. Each file has at most
+  /// this many bytes of tensors, or one tensor.
+  std::uint64_t max_shard_size = 0;
 };
+
+/// The bytes in "5GB", "1.5 GiB" or "4096". KB, MB, GB and TB are powers of 1000. Throws kInvalidArgument.
+[[nodiscard]] std::uint64_t parse_size(std::string_view text);
 
 }  // namespace keg

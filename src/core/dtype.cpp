@@ -80,6 +80,7 @@ constexpr Row kRows[] = {
     {DType::kMXFP4, "mxfp4", kQuantised, 32, 17, 1},
     {DType::kNVFP4, "nvfp4", kQuantised, 64, 36, 1},
     {DType::kQ1_0, "q1_0", kQuantised, 128, 18, 2},
+    {DType::kQ2_0, "q2_0", kQuantised, 64, 18, 2},
 };
 
 // A number that is no id gives the opaque row.
