@@ -55,6 +55,8 @@ constexpr const char* kConvertExamples = R"(Examples:
   keg convert step2.keg delta2.keg --base step1.keg                     make a delta
   keg convert delta3.keg step3.keg --base step1.keg --base delta2.keg   rebuild from a chain
   keg convert run/step-9000 full.keg                                    export a step of a series
+  keg convert run s3://bucket/model --to safetensors --select 'model.*' --rename 'model.=' \
+      --dtype bf16 --max-shard-size 5GB                                 as a model that serves
   keg convert run.keg - --to safetensors | sha256sum)";
 
 constexpr const char* kPruneExamples =
@@ -89,12 +91,28 @@ void add_reading_options(CLI::App& command, Request& request) {
       ->check(CLI::Range(0, 4096).description(""));
 }
 
+void add_editing_options(CLI::App& command, Request& request) {
+  const auto add_repeated = [&](const char* flag, std::vector<std::string>& words, const char* kind,
+                                const char* help) {
+    command.add_option(flag, words, help)->type_name(kind)->allow_extra_args(false);
+  };
+  add_repeated("--select", request.select, "GLOB", "Take only the names that match. It can be repeated");
+  add_repeated("--exclude", request.exclude, "GLOB", "Leave out the names that match. It can be repeated");
+  add_repeated("--rename", request.rename, "OLD=NEW", "Replace a prefix of the names. It can be repeated");
+  command.add_option("--dtype", request.dtype, "Cast floating and quantised tensors, as to bf16, f16 or f32")
+      ->type_name("DTYPE");
+}
+
 void add_writing_options(CLI::App& command, Request& request) {
   add_format(command, "--to", request.second_format, "OUT's format (default: by its extension, else keg)");
   command
       .add_flag("--compress{auto}", request.compression,
                 "Compress losslessly. --compress=zstd is slower, and general")
       ->check(CLI::IsMember({"auto", "zstd"}).description(""));
+  command
+      .add_option("--max-shard-size", request.max_shard_size,
+                  "Make OUT a folder of shards of this size, such as 5GB")
+      ->type_name("SIZE");
   command.add_flag("--no-checksum", request.no_checksum, "Leave checksums out, where the format allows it");
   command.add_flag("--drop-unsupported", request.drop_unsupported, "Leave out what OUT's format cannot hold");
   command.add_flag("--no-sync", request.no_sync, "Do not wait until OUT is on the disk");
@@ -169,12 +187,14 @@ void describe_commands(CLI::App& app, Invocation& invocation) {
   add_format(comparing, "--from-b", request.second_format, "B's format (default: by content)");
   comparing.add_flag("--ignore-metadata", request.ignore_metadata, "Compare only tensors and values");
 
-  CLI::App& converting = add_command(
-      "convert", convert, "Write a file in another format, compressed, or as a delta", kConvertExamples);
+  CLI::App& converting =
+      add_command("convert", convert, "Write a file in another format or dtype, in shards, or as a delta",
+                  kConvertExamples);
   add_operand(converting, "IN", request.file, file_help);
-  add_operand(converting, "OUT", request.second_file, "The file to write, or -");
+  add_operand(converting, "OUT", request.second_file, "The file or the folder of shards to write, or -");
   converting.add_option("--step", request.step, "The step to take from a series (default: the latest)")
       ->type_name("N");
+  add_editing_options(converting, request);
   add_writing_options(converting, request);
 
   CLI::App& pruning = *app.add_subcommand("prune", "Remove old steps from a series")

@@ -20,7 +20,12 @@ struct Request {
   std::vector<std::string> bases;  ///< Oldest first.
   std::string compression;
   std::optional<std::int64_t> step;  ///< Of convert.
-  CheckpointOptions series;          ///< Of prune.
+  std::vector<std::string> select;
+  std::vector<std::string> exclude;
+  std::vector<std::string> rename;  ///< Each is "OLD=NEW".
+  std::string dtype;
+  std::string max_shard_size;
+  CheckpointOptions series;  ///< Of prune.
   PruneOptions pruning;
   FollowOptions following;  ///< Of follow.
   bool once = false;

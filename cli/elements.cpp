@@ -2,74 +2,41 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
+#include <cstring>
 #include <mutex>
+#include <numeric>
 #include <vector>
+
+#include "tensorkeg/cast.hpp"
 
 namespace keg::cli {
 namespace {
 
 using Family = DType::Family;
 
-// Which patterns are not finite numbers.
-enum class Specials {
-  kIeee,            // The top exponent: infinity, or NaN if there is a fraction.
-  kNanIsAllOnes,    // "fn"
-  kNanIsMinusZero,  // "fnuz"
-  kNone,
-};
-
-struct SmallFloat {
-  DType::Id id;
-  int exponent_bits;
-  int fraction_bits;
-  int bias;
-  Specials specials;
-};
-
-constexpr SmallFloat kSmallFloats[] = {
-    {DType::kF16, 5, 10, 15, Specials::kIeee},
-    {DType::kBF16, 8, 7, 127, Specials::kIeee},
-    {DType::kF8E3M4, 3, 4, 3, Specials::kIeee},
-    {DType::kF8E4M3, 4, 3, 7, Specials::kIeee},
-    {DType::kF8E4M3B11FNUZ, 4, 3, 11, Specials::kNanIsMinusZero},
-    {DType::kF8E4M3FN, 4, 3, 7, Specials::kNanIsAllOnes},
-    {DType::kF8E4M3FNUZ, 4, 3, 8, Specials::kNanIsMinusZero},
-    {DType::kF8E5M2, 5, 2, 15, Specials::kIeee},
-    {DType::kF8E5M2FNUZ, 5, 2, 16, Specials::kNanIsMinusZero},
-    {DType::kF8E8M0FNU, 8, 0, 127, Specials::kNanIsAllOnes},
-    {DType::kF6E2M3FN, 2, 3, 1, Specials::kNone},
-    {DType::kF6E3M2FN, 3, 2, 3, Specials::kNone},
-    {DType::kF4E2M1FN, 2, 1, 1, Specials::kNone},
-};
-
-float float_value(const SmallFloat& type, int pattern) {
-  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-  const int sign_bit = 1 << (type.exponent_bits + type.fraction_bits);
-  const int magnitude = pattern & (sign_bit - 1);
-  const int one = 1 << type.fraction_bits;
-  const int exponent = magnitude / one;
-  const int fraction = magnitude % one;
-  const float sign = pattern >= sign_bit ? -1 : 1;
-  if (type.specials == Specials::kNanIsMinusZero && pattern == sign_bit) return kNan;
-  if (type.specials == Specials::kNanIsAllOnes && magnitude == sign_bit - 1) return kNan;
-  if (type.specials == Specials::kIeee && exponent == (1 << type.exponent_bits) - 1) {
-    return fraction == 0 ? sign * std::numeric_limits<float>::infinity() : kNan;
+std::vector<float> values_of_patterns(DType dtype) {
+  const unsigned bits = element_bits(dtype);
+  const int patterns = 1 << bits;
+  std::vector<float> values(patterns);
+  if (dtype.family() != Family::kFloat) {
+    for (int i = 0; i < patterns; ++i) {
+      const bool negative = dtype.family() == Family::kSigned && i >= patterns / 2;
+      values[i] = static_cast<float>(dtype == DType::kBool ? std::min(i, 1) : negative ? i - patterns : i);
+    }
+    return values;
   }
-  const bool subnormal = exponent == 0 && type.fraction_bits != 0;  // e8m0 has no zero.
-  return sign * std::ldexp(static_cast<float>(subnormal ? 2 * fraction : one + fraction),
-                           exponent - type.bias - type.fraction_bits);
-}
-
-float pattern_value(DType dtype, int pattern) {
-  const int patterns = 1 << element_bits(dtype);
-  for (const SmallFloat& type : kSmallFloats) {
-    if (type.id == dtype.id()) return float_value(type, pattern);
+  const Tensor all = Tensor::empty(dtype, {patterns});
+  if (bits == 16) {
+    std::iota(reinterpret_cast<std::uint16_t*>(all.data()),
+              reinterpret_cast<std::uint16_t*>(all.data()) + patterns, 0);
+  } else {
+    std::vector<std::uint8_t> bytes(patterns);
+    std::iota(bytes.begin(), bytes.end(), 0);
+    bits == 8 ? static_cast<void>(std::memcpy(all.data(), bytes.data(), patterns))
+              : pack_patterns(bits, std::as_bytes(std::span(bytes)), all.data());
   }
-  if (dtype == DType::kBool) return pattern != 0 ? 1 : 0;
-  const bool negative = dtype.family() == Family::kSigned && pattern >= patterns / 2;
-  return static_cast<float>(negative ? pattern - patterns : pattern);
+  std::ranges::copy(cast(all, DType::kF32).values<const float>(), values.begin());
+  return values;
 }
 
 template <class Stored, class T>
@@ -96,11 +63,7 @@ std::span<const float> pattern_values(DType dtype) {
   };
   static std::array<Table, 256> tables;
   Table& table = tables[dtype.id()];
-  std::call_once(table.made, [&] {
-    for (int pattern = 0; pattern < 1 << element_bits(dtype); ++pattern) {
-      table.values.push_back(pattern_value(dtype, pattern));
-    }
-  });
+  std::call_once(table.made, [&] { table.values = values_of_patterns(dtype); });
   return table.values;
 }
 

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <limits>
 
+#include "cuda.hpp"
 #include "tensorkeg/error.hpp"
 
 namespace keg::python {
@@ -71,6 +72,47 @@ void take_shared_fields(nb::handle given, Options& options) {
   options.progress = to_progress(given.attr("progress"));
 }
 
+std::vector<std::string> to_texts(nb::handle texts) {
+  std::vector<std::string> result;
+  for (const nb::handle text : texts) result.push_back(to_text(text));
+  return result;
+}
+
+TransformCallback to_transform(nb::object function, Framework framework, const Limits& limits) {
+  return [function = share(std::move(function)), framework, limits](const std::string& name, Tensor tensor) {
+    const GilHeld gil;
+    const std::string where = "tensor \"" + name + "\"";
+    const nb::object array = to_python(std::exchange(tensor, {}), {.framework = framework, .file = where});
+    Value result =
+        to_value(invoke(function.get(), from_text(name), array), "the transform of " + where, limits);
+    // The function may use its arrays again, and torch may move their memory.
+    for_each_leaf(result, [](const Path&, const Value& leaf) {
+      if (!leaf.is_tensor()) return;
+      const Tensor& made = leaf.as_tensor();
+      const_cast<Value&>(leaf) = made.device().type == Device::kCpu ? made.clone() : cuda::to_host(made);
+    });
+    return result;
+  };
+}
+
+// From the `Edits` of _edits.py, which has checked their types.
+void take_edits(nb::handle edits, ReadOptions& options) {
+  options.select = to_texts(edits.attr("select"));
+  options.exclude = to_texts(edits.attr("exclude"));
+  for (const nb::handle rule : edits.attr("prefixes"))
+    options.rename.emplace_back(to_text(rule[0]), to_text(rule[1]));
+  if (nb::object function = edits.attr("rename"); !function.is_none()) {
+    options.rename_with = [function = share(std::move(function))](const std::string& name) {
+      const GilHeld gil;
+      return to_text(invoke(function.get(), from_text(name)));
+    };
+  }
+  if (!edits.attr("dtype").is_none()) options.dtype = DType::from_name(to_text(edits.attr("dtype"))).value();
+  if (!edits.attr("transform").is_none())
+    options.transform =
+        to_transform(edits.attr("transform"), to_framework(edits.attr("framework")), options.limits);
+}
+
 Compression to_compression(nb::handle name) {
   if (name.is_none()) return Compression::kNone;
   if (name.equal(nb::str("auto"))) return Compression::kAuto;
@@ -111,6 +153,8 @@ ReadOptions to_read_options(nb::handle given) {
   options.verify = flag(given, "verify");
   options.check_first = flag(given, "check_first");
   options.mmap = flag(given, "mmap");
+  options.cast = flag(given, "cast");
+  if (const nb::object edits = given.attr("edits"); !edits.is_none()) take_edits(edits, options);
   return options;
 }
 
@@ -125,6 +169,8 @@ WriteOptions to_write_options(nb::handle given) {
   options.durable = flag(given, "durable");
   options.atomic = flag(given, "atomic");
   options.drop_unsupported = flag(given, "drop_unsupported");
+  if (const nb::object size = given.attr("max_shard_size"); !size.is_none())
+    options.max_shard_size = parse_size(to_text(nb::str(size)));
   return options;
 }
 

@@ -154,7 +154,10 @@ def reduce_torch(torch: Any, tensor: Any, write_backs: WriteBacks) -> object:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise Refusal(f"a {kind} tensor is not supported: save its dense parts")
     if tensor.is_meta:
-        raise Refusal("a tensor on the meta device has no values")
+        hint = (
+            ". To load a model without making it first, use tensorkeg.hf.from_pretrained, or else to_empty()"
+        )
+        raise Refusal(f"a tensor on the meta device has no values{'' if write_backs is None else hint}")
     if all(tensor.dtype is not known for *_, known in _dtypes.torch_rows()):
         raise Refusal(f"a tensor of dtype {tensor.dtype} is not supported")
 

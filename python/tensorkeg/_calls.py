@@ -6,7 +6,7 @@ import io
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _losses, _native, _places
+from . import _edits, _losses, _native, _places
 from ._file import File
 from ._options import (
     Compression,
@@ -20,7 +20,7 @@ from ._options import (
     SaveKeywords,
     WriteOptions,
     device_option,
-    read_options,
+    load_options,
     write_options,
 )
 from ._restore import Restoring, Unmatched, with_state_dicts
@@ -50,6 +50,7 @@ def save(
     checksum: bool = True,
     drop_unsupported: bool = False,
     default: Default | None = None,
+    max_shard_size: int | str | None = None,
     memory_budget: int | None = None,
     limits: Limits | None = None,
     progress: Progress = False,
@@ -75,6 +76,7 @@ def save(
         checksum: False leaves checksums out, where the format lets them be absent.
         drop_unsupported: Leave out what the format cannot hold, instead of failing.
         default: Called with each object that is not supported. What it returns is saved in its place.
+        max_shard_size: Bytes, or text such as "5GB". `path` is then a folder, for shards and their index.
         memory_budget: The most bytes for buffers, at least 16 MiB. By default 48 MiB, and more for URLs.
         limits: Other bounds than the default `Limits()`.
         progress: True shows a bar. A function is called with the bytes done and their total.
@@ -97,6 +99,11 @@ def load(
     path: _places.Path | _places.Readable,
     *,
     format: str | None = None,
+    select: _edits.Globs | None = None,
+    exclude: _edits.Globs | None = None,
+    rename: _edits.Rename | None = None,
+    dtype: Any = None,
+    transform: _edits.Transform | None = None,
     framework: Framework | None = None,
     device: Any = None,
     mmap: bool = False,
@@ -113,6 +120,12 @@ def load(
     Args:
         path: A path, a URL, or a binary file object.
         format: One of `format_names()`. By default the file's content decides.
+        select: Globs on the dotted names of what to keep. What is left out is never read.
+        exclude: The same, of what to leave out.
+        rename: A dict from prefixes of those names to their replacements, or a function from name to name.
+        dtype: What floating and quantised tensors become, such as "bf16" or `torch.bfloat16`.
+        transform: Called with each tensor's new name and its array. It returns an array, or a dict from whole
+            names to arrays, which may be empty.
         framework: The kind of array to make. By default each tensor comes back as the kind that it was saved
             from: torch for torch's files, and NumPy for other foreign ones.
         device: Where to put torch and JAX arrays. By default torch's are on the CPU.
@@ -128,7 +141,7 @@ def load(
     Raises:
         Error: The file is missing, damaged, cut off or in no known format.
     """
-    options = read_options(_keywords(locals(), ReadOptions._fields))
+    options = load_options(_keywords(locals(), ReadOptions._fields + _edits.NAMES), framework)
     with _places.reading(path, storage_options) as source:
         return _native.load(source, options, framework, device_option(device, framework))
 
@@ -147,13 +160,14 @@ def load_into(
         strict: False passes over what the file lacks and what has no place in `obj`, and returns their names.
         **options: Those of `load`. To apply a delta in place, pass `base=obj`. `check_first=False` takes one
             pass and stages nothing, so damage leaves a mix of old and new bytes: it is for a fresh model.
+            `cast=True` converts floating and quantised tensors to the floating dtype of their destinations.
 
     Raises:
         Error: Something is missing, left over, damaged, or of another shape or dtype. Nothing has changed.
     """
     if options.get("base") is not None:
         options["base"] = with_state_dicts(options["base"])
-    chosen = read_options(options)
+    chosen = load_options(options)
     restoring = Restoring(obj, _places.name_of(path), strict)
     with _places.reading(path, chosen.storage_options) as source:
         try:
@@ -179,7 +193,7 @@ def loads(
     """Like `load`, from `bytes` or any other contiguous buffer. The result does not refer to the buffer."""
     if device is not None:
         device = device_option(device, framework)
-    return _native.loads(buffer, read_options(options) if options else None, framework, device)
+    return _native.loads(buffer, load_options(options, framework) if options else None, framework, device)
 
 
 def format_names() -> list[str]:

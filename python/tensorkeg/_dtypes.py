@@ -67,6 +67,19 @@ def plain_name(dtype: np.dtype[Any]) -> str | None:
     return _WHOLE_NAMES.get(dtype.name)
 
 
+def name_for(dtype: Any) -> str | None:
+    """Our name, from that, from the long one, or from a dtype of NumPy, JAX or torch."""
+    word = str(dtype).removeprefix("torch.")
+    if _native.block_of(word) is not None:
+        return word
+    if word in _WHOLE_NAMES or isinstance(dtype, str):
+        return _WHOLE_NAMES.get(word)
+    try:
+        return plain_name(np.dtype(dtype))
+    except TypeError:
+        return None
+
+
 def packed_name(dtype: np.dtype[Any]) -> str | None:
     return _PACKED_NAMES.get(dtype.name)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import _native, _places
 from ._errors import make_error
 from ._lazy import LazyTensor, Reading
-from ._options import Framework, ReadKeywords, device_option, progress_callback, read_options
+from ._options import Framework, ReadKeywords, device_option, load_options, progress_callback
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -207,7 +207,7 @@ def open(
     The options are those of `load`, and hold for each later read. A path may be saved over or deleted while
     it is open. A file object must stay open, and is not to be used for anything else meanwhile.
     """
-    chosen = read_options({**options, "mmap": mmap, "progress": None})
+    chosen = load_options({**options, "mmap": mmap, "progress": None}, framework)
     base = None if chosen.base is None else _native.Held(chosen.base, chosen.limits)
     again = {**options, "framework": framework, "device": device, "mmap": mmap}
     device = device_option(device, framework)
@@ -215,7 +215,10 @@ def open(
         archive = _native.open(source, chosen._replace(base=base))
     # Each later read converts its options, and so checks the torch tensors of the base.
     reading = Reading(
-        chosen._replace(base=_native.Held(None, needs=base) or None), framework, device, source.name
+        chosen._replace(base=_native.Held(None, needs=base) or None, edits=None),
+        framework,
+        device,
+        source.name,
     )
     # A pickle must hold no secrets.
     is_plain = not _places.is_url(path) or (_places.name_of(path) == path and not chosen.storage_options)

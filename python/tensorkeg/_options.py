@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar
 
-from . import _native, _places
+from . import _edits, _native, _places
 from ._errors import make_error
 from ._progress import Bar
 
@@ -46,6 +46,7 @@ class SaveKeywords(TypedDict, total=False):
     checksum: bool
     drop_unsupported: bool
     default: Default | None
+    max_shard_size: int | str | None
     memory_budget: int | None
     limits: Limits | None
     progress: Progress
@@ -56,6 +57,12 @@ class ReadKeywords(TypedDict, total=False):
     """The options of `load` that do not concern the arrays it makes."""
 
     format: str | None
+    select: _edits.Globs | None
+    exclude: _edits.Globs | None
+    rename: _edits.Rename | None
+    dtype: Any
+    transform: _edits.Transform | None
+    cast: bool
     verify: bool
     check_first: bool
     memory_budget: int | None
@@ -78,6 +85,7 @@ class WriteOptions(NamedTuple):
     checksum: bool = True
     drop_unsupported: bool = False
     default: Default | None = None
+    max_shard_size: int | str | None = None
     memory_budget: int | None = None
     limits: Limits | None = None
     progress: Any = None
@@ -95,6 +103,8 @@ class ReadOptions(NamedTuple):
     limits: Limits | None = None
     progress: Any = None
     storage_options: Mapping[str, Any] | None = None
+    cast: bool = False
+    edits: _edits.Edits | None = None
 
 
 _Options = TypeVar("_Options", ReadOptions, WriteOptions)
@@ -104,12 +114,13 @@ def progress_callback(progress: Progress | None) -> Callable[[int, int], object]
     return progress if callable(progress) else Bar() if progress else None
 
 
-def _gather(kind: type[_Options], keywords: Mapping[str, Any]) -> _Options:
+def _gather(kind: type[_Options], keywords: Mapping[str, Any], others: tuple[str, ...] = ()) -> _Options:
     try:
         options = kind(**keywords)
     except TypeError:
         unknown = next(name for name in keywords if name not in kind._fields)
-        raise TypeError(f"there is no option {unknown!r}: choose from {', '.join(kind._fields)}") from None
+        known = ", ".join(name for name in (*kind._fields, *others) if name != "edits")
+        raise TypeError(f"there is no option {unknown!r}: choose from {known}") from None
     if not (options.limits is None or isinstance(options.limits, Limits)):
         raise make_error(
             "invalid_argument", f"limits must be a tensorkeg.Limits, not {type(options.limits).__name__}"
@@ -152,9 +163,17 @@ def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
     )
 
 
-def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
-    """Opens the base and makes the progress bar."""
-    options = _gather(ReadOptions, keywords)
+def load_options(keywords: Mapping[str, Any], framework: str | None = None) -> ReadOptions:
+    """`read_options`, for the calls that can also edit what they read."""
+    rest = {name: value for name, value in keywords.items() if name not in _edits.NAMES}
+    if len(rest) < len(keywords):
+        rest["edits"] = _edits.edits_of(keywords, framework)
+    return read_options(rest, _edits.NAMES)
+
+
+def read_options(keywords: Mapping[str, Any], others: tuple[str, ...] = ()) -> ReadOptions:
+    """Opens the base and makes the progress bar. The caller has dealt with the options `others`."""
+    options = _gather(ReadOptions, keywords, others)
     if options.base is None and options.progress is None:
         return options
     return options._replace(base=_open_base(options), progress=progress_callback(options.progress))

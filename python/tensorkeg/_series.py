@@ -17,7 +17,7 @@ from . import _losses, _native, _places
 from ._background import in_background
 from ._calls import load_into
 from ._errors import make_error
-from ._options import ReadOptions, WriteOptions, device_option, read_options, write_options
+from ._options import ReadOptions, WriteOptions, device_option, load_options, write_options
 from ._restore import is_stateful
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ class Checkpoints:
         framework = options.pop("framework", None)
         device = device_option(options.pop("device", None), framework)
         options.pop("strict", None)
-        return read_options(options), framework, device
+        return load_options(options, framework), framework, device
 
     def _together(self, work: Callable[[], _Result]) -> _Result:
         return work()

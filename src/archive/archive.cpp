@@ -2,7 +2,9 @@
 
 #include <mutex>
 
+#include "archive/edit.hpp"
 #include "archive/endpoints.hpp"
+#include "archive/model_folder.hpp"
 #include "archive/save.hpp"
 #include "core/cancel.hpp"
 #include "core/tensor.hpp"
@@ -38,6 +40,29 @@ void check_growth(const Value& tree, std::uint64_t file_bytes, const std::string
        printable(name), file_bytes, limits.max_inflated_bytes);
 }
 
+// An input's index, with the tree that the options make of its own.
+class EditedIndex final : public formats::Index {
+ public:
+  EditedIndex(std::unique_ptr<Index> stored, Value tree)
+      : Index(std::move(tree), stored->metadata()), stored_(std::move(stored)) {
+    has_checksum = stored_->has_checksum;
+    unread = stored_->unread;
+  }
+  void verify_framing() const override { stored_->verify_framing(); }
+
+ private:
+  std::unique_ptr<Index> stored_;
+};
+
+Value tree_in(const sets::File& file, const ReadOptions& options, archive::Results results) {
+  const CancelScope scope(options.cancelled);
+  const formats::Opened opened = sets::open(file, options);
+  Value tree = opened.index->take_tree();
+  check_growth(tree, opened.bytes, file.reader->name(), options.limits);
+  return archive::has_edits(options) ? archive::edited(tree, options, file.reader->name(), results)
+                                     : std::move(tree);
+}
+
 }  // namespace
 
 struct Archive::Impl {
@@ -45,6 +70,7 @@ struct Archive::Impl {
   ReadOptions options;
   sets::File file;
   formats::Opened opened;
+  const formats::Index* stored = nullptr;  // before any edits
   mutable std::atomic<bool> tree_checked{false};
 
   Tensor tensor_at(const Archive& archive, const Path& path, const std::vector<Slice>& slices) const {
@@ -69,29 +95,39 @@ Archive open(const Input& input, const ReadOptions& options) {
   const CancelScope scope(options.cancelled);
   impl->file = Input::Impl::open(input);
   impl->opened = sets::open(impl->file, impl->options);
+  std::unique_ptr<formats::Index>& index = impl->opened.index;
+  impl->stored = index.get();
+  if (archive::has_edits(options)) {
+    check_growth(index->tree(), impl->opened.bytes, impl->name, options.limits);
+    Value tree = archive::edited(index->tree(), options, impl->name, archive::Results::kStashed);
+    index = std::make_unique<EditedIndex>(std::move(index), std::move(tree));
+  }
   return Archive(std::move(impl));
 }
 
 Value archive::lazy_tree(const Input& input, const ReadOptions& options) {
   const CancelScope scope(options.cancelled);
-  return lazy_tree(Input::Impl::open(input), options);
+  return tree_in(Input::Impl::open(input), options, Results::kStashed);
 }
 
-Value archive::lazy_tree(const sets::File& file, const ReadOptions& options) {
-  const formats::Opened opened = sets::open(file, options);
-  Value tree = opened.index->take_tree();
-  check_growth(tree, opened.bytes, file.reader->name(), options.limits);
-  return tree;
+Value archive::load_file(const sets::File& file, const ReadOptions& options) {
+  const bool is_placed = options.allocate || options.device.type != Device::kCpu;
+  return read(tree_in(file, options, is_placed ? Results::kStashed : Results::kInMemory), options);
 }
 
 Value load(const Input& input, const ReadOptions& options) {
-  return read(archive::lazy_tree(input, options), options);
+  const CancelScope scope(options.cancelled);
+  return archive::load_file(Input::Impl::open(input), options);
 }
 
 void convert(const Archive& input, const Output& output, WriteOptions options) {
   const Archive::Impl& impl = *input.impl_;
   if (!impl.opened.index->unread.empty()) archive::refuse_loss(impl.name, impl.opened.index->unread, options);
   if (options.metadata.is_null()) options.metadata = input.metadata();
+  const archive::Provenance source{
+      .file = &impl.file, .tree = &impl.stored->tree(), .dtype = impl.options.dtype};
+  if (archive::is_folder_of_shards(output, options))
+    return archive::save_shards(output, input.tree(), options, source);
   std::vector<io::Audience> origins;
   if (std::optional<io::Audience> audience = impl.file.reader->audience())
     origins.push_back(std::move(*audience));

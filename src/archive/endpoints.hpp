@@ -34,7 +34,8 @@ WriteOptions for_engine(const Output& output, WriteOptions options);
 void add_audiences(const Value& tree, std::vector<io::Audience>& audiences);
 /// The same as `open(input, options).tree()`, without a copy of the tree.
 Value lazy_tree(const Input& input, const ReadOptions& options);
-Value lazy_tree(const sets::File& file, const ReadOptions& options);
+/// `load`, of a file that is open.
+Value load_file(const sets::File& file, const ReadOptions& options);
 
 }  // namespace archive
 }  // namespace keg

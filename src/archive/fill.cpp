@@ -70,7 +70,7 @@ PreparedLoad::PreparedLoad(const Input& input, const Value& destination, const R
     : impl_(std::make_unique<Impl>(options)) {
   archive::Restoration& plan = impl_->plan;
   plan = archive::plan_restoration(archive::lazy_tree(input, options), destination, Input::Impl::name(input),
-                                   options.strict);
+                                   options);
   std::vector<Tensor*> fresh;
   for (Replacement& one : plan.replacements) {
     replace_tensors(one.value, [&](Tensor& tensor) { fresh.push_back(&tensor); });
@@ -120,7 +120,8 @@ Unmatched load_into(const Input& input, const Value& destination, const ReadOpti
 
 void read_into(const Value& source, const Value& destination, const ReadOptions& options) {
   archive::PatientControl control(options);
-  engine::Filling(archive::match_tensors(source, destination), options.verify, options.check_first, *control)
+  engine::Filling(archive::match_tensors(source, destination, options.cast), options.verify,
+                  options.check_first, *control)
       .run(*control);
   control.finish();
 }

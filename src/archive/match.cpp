@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "codec/cast.hpp"
 #include "core/footprint.hpp"
 #include "core/tensor.hpp"
+#include "engine/cast.hpp"
 
 namespace keg::archive {
 namespace {
@@ -49,9 +51,13 @@ const Tensor* Matcher::add(const Path& path, const Tensor& destination) {
     if (found->is_lazy() && path.empty()) Tensor::Impl::of(*found).blob->fail(code, problem);
     refuse(code, fmt::format("tensor {}: {}", describe(path), problem));
   };
-  if (!found->has_dtype_of(destination) || found->shape() != destination.shape()) {
+  const bool is_castable =
+      casts_.has_value() && engine::is_castable(found->dtype()) && codec::Cast::gives(destination.dtype());
+  const bool is_same_shape = found->shape() == destination.shape();
+  if (!is_same_shape || !(found->has_dtype_of(destination) || (is_castable && casts_ == true))) {
     wrong(Code::kMismatch,
-          fmt::format("it is {}, but the destination is {}", describe(*found), describe(destination)));
+          fmt::format("it is {}, but the destination is {}{}", describe(*found), describe(destination),
+                      is_same_shape && is_castable ? ". To convert it, give the option `cast`" : ""));
   }
   if (destination.byte_size() == 0) return found;
   if (!destination.is_writable()) wrong(Code::kInvalidArgument, "the destination is read-only");
@@ -87,7 +93,7 @@ std::vector<engine::Copy> Matcher::copies() const {
   copies.reserve(first.size());
   for (std::size_t i = 0; i < first.size(); ++i) {
     if (last[first[i]] == i || !sources_[i]->is_tied_to(*sources_[last[first[i]]]))
-      copies.push_back({*sources_[i], *destinations_[i]});
+      copies.push_back({cast(*sources_[i], destinations_[i]->dtype()), *destinations_[i]});
   }
   return copies;
 }
@@ -124,8 +130,9 @@ void Matcher::refuse(Code code, const std::string& problem) const {
   throw Error(code, problem);
 }
 
-std::vector<engine::Copy> match_tensors(const Value& source, const Value& destination) {
-  Matcher matcher(source);
+std::vector<engine::Copy> match_tensors(const Value& source, const Value& destination,
+                                        std::optional<bool> casts) {
+  Matcher matcher(source, {}, casts);
   for_each_leaf(destination, [&](const Path& path, const Value& leaf) {
     if (leaf.is_tensor()) matcher.add(path, leaf.as_tensor());
   });

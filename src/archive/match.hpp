@@ -13,7 +13,9 @@ namespace keg::archive {
 class Matcher {
  public:
   /// `source` must outlive it. `file` starts each message: by default, that of the source's lazy tensors.
-  explicit Matcher(const Value& source, std::string file = {}) : source_(source), file_(std::move(file)) {}
+  /// `casts` is the option `cast`, if the call has it.
+  explicit Matcher(const Value& source, std::string file = {}, std::optional<bool> casts = {})
+      : source_(source), file_(std::move(file)), casts_(casts) {}
 
   /// Returns the source's tensor, or null if it has none. `destination` must outlive this.
   const Tensor* add(const Path& path, const Tensor& destination);
@@ -30,6 +32,7 @@ class Matcher {
 
   const Value& source_;
   std::string file_;
+  std::optional<bool> casts_;
   std::optional<TensorsByName> names_;
   std::vector<const Tensor*> sources_;
   std::vector<const Tensor*> destinations_;
@@ -37,7 +40,8 @@ class Matcher {
 };
 
 /// The copies that `read_into` makes.
-std::vector<engine::Copy> match_tensors(const Value& source, const Value& destination);
+std::vector<engine::Copy> match_tensors(const Value& source, const Value& destination,
+                                        std::optional<bool> casts = {});
 
 /// `"a", "b" and 12 more`
 std::string describe_some(const std::vector<Path>& paths);

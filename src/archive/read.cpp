@@ -27,6 +27,7 @@ Storage storage_of(const Tensor& tensor) {
   const engine::Blob* blob = blob_of(tensor);
   if (blob == nullptr)
     fail(Code::kInvalidArgument, "the {} tensor is in memory, not in a file", describe(tensor));
+  if (blob->derivation && blob->derivation->stands_for_input) return storage_of(blob->derivation->inputs[0]);
   Storage storage{.has_checksum = blob->has_checksum() || blob->size == 0,
                   .needs_base = blob->base != nullptr,
                   .lacks_base = blob->base && !blob->base->was_given};

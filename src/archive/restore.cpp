@@ -83,8 +83,8 @@ std::string series_of(std::string_view name) {
 
 class Planner {
  public:
-  Planner(const Value& source, const Value& destination, const std::string& file)
-      : source_(source), destination_(destination), matcher_(source, file) {}
+  Planner(const Value& source, const Value& destination, const std::string& file, bool casts)
+      : source_(source), destination_(destination), matcher_(source, file, casts) {}
 
   Restoration plan(bool strict) && {
     visit(destination_, &source_);
@@ -277,8 +277,8 @@ class Planner {
 }  // namespace
 
 Restoration plan_restoration(const Value& source, const Value& destination, const std::string& file,
-                             bool strict) {
-  return Planner(source, destination, file).plan(strict);
+                             const ReadOptions& options) {
+  return Planner(source, destination, file, options.cast).plan(options.strict);
 }
 
 }  // namespace keg::archive

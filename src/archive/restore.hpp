@@ -18,6 +18,6 @@ struct Restoration {
 
 /// Reads nothing. With `strict`, throws unless `unmatched` would be empty.
 Restoration plan_restoration(const Value& source, const Value& destination, const std::string& file,
-                             bool strict);
+                             const ReadOptions& options);
 
 }  // namespace keg::archive

@@ -5,6 +5,7 @@
 
 #include "archive/endpoints.hpp"
 #include "archive/kept_format.hpp"
+#include "archive/model_folder.hpp"
 #include "archive/own_base.hpp"
 #include "core/cancel.hpp"
 #include "core/tensor.hpp"
@@ -42,21 +43,16 @@ void check_metadata(const std::string& name, const Value& metadata) {
   });
 }
 
-// The whole lazy tree of a TorchScript module, which has the weights and nothing that uses them.
-void refuse_module(const Value& tree, const WriteOptions& options) {
-  if (tree.kind() != Value::Kind::kRecord || !tree.as_record().type.starts_with("__torch__.")) return;
-  for_each_tensor(tree, [&](const Tensor& tensor) {
-    if (tensor.is_lazy())
-      refuse_loss(Tensor::Impl::of(tensor).blob->reader->name(), "its TorchScript code", options);
-  });
-}
-
 }  // namespace
 
 const formats::Format& check_options(const std::string& name, const WriteOptions& options,
                                      TreeLimits& counted, const formats::Format* kept) {
   const formats::Format* format =
       options.format.empty() ? formats::by_extension(name) : &formats::named(options.format);
+  if (options.max_shard_size != 0 || is_index_name(name)) {
+    fail(Code::kUnsupported,
+         "shards and their index are written only by a save or a conversion, to a path or a URL");
+  }
   if (format == nullptr) format = kept != nullptr ? kept : &formats::named("keg");
   if (options.compression != Compression::kNone && !format->compresses) {
     fail(Code::kUnsupported, "the {} format cannot be compressed. Save as .keg", format->name);
@@ -68,6 +64,14 @@ const formats::Format& check_options(const std::string& name, const WriteOptions
   counted.add_tree(options.metadata, 0, true);
   static_cast<void>(engine::Control(options));  // which checks the number of threads
   return *format;
+}
+
+void refuse_module(const Value& tree, const WriteOptions& options) {
+  if (tree.kind() != Value::Kind::kRecord || !tree.as_record().type.starts_with("__torch__.")) return;
+  for_each_tensor(tree, [&](const Tensor& tensor) {
+    if (tensor.is_lazy())
+      refuse_loss(Tensor::Impl::of(tensor).blob->reader->name(), "its TorchScript code", options);
+  });
 }
 
 void rethrow_for(const std::string& name, const Error& error) {
@@ -82,7 +86,7 @@ void refuse_loss(const std::string& file, std::string_view what, const WriteOpti
 }
 
 void save_within(const Output& output, const Value& tree, const WriteOptions& options,
-                 std::vector<io::Audience> origins, bool shares_extents) {
+                 std::vector<io::Audience> origins, const Publishing& publishing) {
   const std::string& name = Output::Impl::name(output);
   const CancelScope scope(options.cancelled);
   refuse_module(tree, options);
@@ -101,7 +105,7 @@ void save_within(const Output& output, const Value& tree, const WriteOptions& op
       if (const Location* location = Output::Impl::location(output))
         refuse_own_base(*location, options, &tree);
       target = Output::Impl::open(output, options, &tree, std::move(origins));
-      if (shares_extents) target->share_extents();
+      if (publishing.shares_extents) target->share_extents();
       return *target;
     };
     options.memory_budget == 0 ? format.write(tree, options, open)
@@ -110,12 +114,14 @@ void save_within(const Output& output, const Value& tree, const WriteOptions& op
     if (opening) throw;
     rethrow_for(name, kept != nullptr && error.code() == Code::kUnsupported ? as_kept(*kept, error) : error);
   }
+  if (publishing.before_commit) publishing.before_commit();
   target->commit();
 }
 
 }  // namespace archive
 
 void save(const Output& output, const Value& tree, const WriteOptions& options) {
+  if (archive::is_folder_of_shards(output, options)) return archive::save_shards(output, tree, options, {});
   archive::save_within(output, tree, options, {});
 }
 

@@ -13,9 +13,19 @@ namespace keg::archive {
 const formats::Format& check_options(const std::string& name, const WriteOptions& options,
                                      TreeLimits& counted, const formats::Format* kept = nullptr);
 
-/// `save`, of a file that is no wider open than `origins`. See `Target::share_extents`.
+struct Publishing {
+  /// See `Target::share_extents`.
+  bool shares_extents = false;
+  /// Runs when all is written, and can still abandon the file by throwing.
+  std::function<void()> before_commit{};
+};
+
+/// `save`, of one file that is no wider open than `origins`.
 void save_within(const Output& output, const Value& tree, const WriteOptions& options,
-                 std::vector<io::Audience> origins, bool shares_extents = false);
+                 std::vector<io::Audience> origins, const Publishing& publishing = {});
+
+/// Refuses the whole lazy tree of a TorchScript module, which has the weights and nothing that uses them.
+void refuse_module(const Value& tree, const WriteOptions& options);
 
 /// Writes the manifest of the shards beside it, once they are seen to make up one tree.
 void save_manifest(const Location& manifest, const Value& pins, const WriteOptions& options);

@@ -17,6 +17,11 @@ void replace_tensors(Value& root, const std::function<void(Tensor&)>& visit);
 /// The value inside any records.
 const Value& unwrap(const Value& value);
 
+/// Whether it is a quantised torch tensor: integers, with the scales and zero points that give their meaning.
+inline bool is_quantised_record(const Value& value) {
+  return value.kind() == Value::Kind::kRecord && value.as_record().type == "torch.quantized";
+}
+
 /// A tree's tensors by joined path. A name that two paths give maps to null.
 using TensorsByName = std::unordered_map<std::string, const Tensor*>;
 TensorsByName tensors_by_name(const Value& root);

@@ -11,6 +11,7 @@
 #include "core/tensor.hpp"
 #include "device/driver.hpp"
 #include "engine/check.hpp"
+#include "engine/derived.hpp"
 #include "engine/devices.hpp"
 #include "engine/read.hpp"
 
@@ -72,6 +73,12 @@ class Destinations {
       if (const auto memory = reinterpret_cast<std::uintptr_t>(blob.reader->memory()); memory != 0) {
         needs.stored_bytes_change =
             needs.stored_bytes_change || overlap({memory, memory + blob.reader->size()});
+      }
+      for (const Tensor& input :
+           blob.derivation ? std::span(blob.derivation->inputs) : std::span<const Tensor>()) {
+        const Needs inner = needs_of(input);
+        needs.stored_bytes_change = needs.stored_bytes_change || inner.stored_bytes_change ||
+                                    (inner.root != nullptr && overlap(footprint(*inner.root)));
       }
       needs.root = blob.base && blob.base->tensor ? &*blob.base->tensor : nullptr;
     }

@@ -13,6 +13,7 @@ class DerivedReader final : public io::Reader {
  public:
   DerivedReader(std::string name, std::uint64_t size, std::shared_ptr<const Derivation> derivation)
       : Reader(std::move(name), size), derivation_(std::move(derivation)) {
+    if (derivation_->is_at_hand) return;
     for (const Tensor& input : derivation_->inputs) {
       for_each_origin(input, [&](const Reader& origin) {
         is_remote_ = is_remote_ || origin.is_remote();

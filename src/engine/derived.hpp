@@ -17,6 +17,10 @@ struct Derivation {
   std::function<void(std::uint64_t offset, std::span<std::byte> out, bool verify)> make;
   /// Whether it can only make all the bytes at once. They are then kept until as many have been read.
   bool is_whole = false;
+  /// Whether it is another form of the first input, so that how that is stored is how this is.
+  bool stands_for_input = false;
+  /// Whether `make` has the bytes already, however far its inputs are.
+  bool is_at_hand = false;
 };
 
 /// A blob of `size` such bytes. `file` stands for its file in messages, unless it is empty.

@@ -43,7 +43,7 @@ void check_step(const Location& folder, const sets::Commit& commit, std::size_t 
 
 Value load_step(const Location& folder, const sets::Commit& commit, const ReadOptions& options) {
   const sets::File file = sets::open_step(folder, commit, sets::read_record(folder, commit));
-  return read(archive::lazy_tree(file, options), options);
+  return archive::load_file(file, options);
 }
 
 bool has_left(const Location& folder, const sets::Commit& commit) {

@@ -7,6 +7,7 @@
 
 #include "core/tree.hpp"
 #include "io/json.hpp"
+#include "sets/outline.hpp"
 #include "store/access.hpp"
 
 namespace keg::sets {
@@ -118,6 +119,9 @@ class ShardedIndex final : public formats::Index {
       }
     }
     if (shards_.empty()) index.fail(Code::kCorrupt, "its weight_map is empty");
+    // Another format has the key only because a lone shard was converted.
+    if (shards_.begin()->second.format->name == "keg" && metadata_.find(kOutlineKey) != nullptr)
+      tree_ = fill_outline(take_metadata(kOutlineKey), tree_.as_map(), index);
   }
 
   void verify_framing() const override {
@@ -166,6 +170,14 @@ bool is_shard_index(std::string_view head) {
   return first != std::string_view::npos && head[first] == '{' &&
          std::ranges::all_of(head,
                              [](unsigned char c) { return c >= ' ' || c == '\t' || c == '\r' || c == '\n'; });
+}
+
+std::vector<std::string> shards_in_index(const io::Reader& index, const Limits& limits) {
+  std::vector<std::string> files;
+  for (auto& [tensor, file] : parse_weight_map(index, limits)) files.push_back(std::move(file));
+  std::ranges::sort(files);
+  files.erase(std::unique(files.begin(), files.end()), files.end());
+  return files;
 }
 
 formats::Opened open_index(const File& index, const ReadOptions& options) {

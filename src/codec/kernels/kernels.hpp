@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <span>
 
-// The inner loops of the float codec, one set for each instruction set. All sets give the same results.
+#include "tensorkeg/dtype.hpp"
+
+// The inner loops of the codecs and casts, one set for each instruction set. All sets give the same results.
 //
 // A plane holds one byte of each of `count` values. A bit array holds one bit of each, the first in the
 // lowest bit, in exactly `bit_array_bytes(count)` bytes whose spare bits are written as 0 and never trusted.
@@ -92,6 +94,19 @@ struct ChangeKernels {
   void (*take_gaps)(std::span<const Byte> in, int low_bits, std::size_t count, std::uint64_t* words);
 };
 
+/// Between f32 and the other floating and quantised types. No buffer needs to be aligned.
+struct CastKernels {
+  /// Each call takes a multiple of this many elements, which is one of every type's block too.
+  static constexpr std::size_t kGroup = 256;
+  using Widen = void (*)(const Byte* in, std::size_t count, Byte* floats);
+  /// Rounds to the nearest, and ties to even. False if a finite value lies past the type's range.
+  using Narrow = bool (*)(const Byte* floats, std::size_t count, Byte* out);
+
+  /// Each gives null for a type that it has no loop for.
+  Widen (*widen)(DType::Id from);
+  Narrow (*narrow)(DType::Id to);
+};
+
 struct Kernels {
   const char* name;
 
@@ -123,6 +138,7 @@ struct Kernels {
   void (*drop)(const Byte* dropped, std::size_t count, Byte* plane);
 
   ChangeKernels changes;
+  CastKernels casts;
 };
 
 /// The sets that this CPU can run, from the scalar one to the fastest.

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "codec/kernels/casts.hpp"
 #include "codec/kernels/changes.hpp"
 #include "codec/kernels/kernels.hpp"
 
@@ -131,8 +132,16 @@ struct ScalarWords {
 
 }  // namespace
 
-const Kernels kScalarKernels = {
-    "scalar",    split,       merge,      take_bits, add_bits,
-    encode_tier, decode_tier, find_zeros, drop,      ChangeLoops<ScalarWords>::all()};
+const Kernels kScalarKernels = {"scalar",
+                                split,
+                                merge,
+                                take_bits,
+                                add_bits,
+                                encode_tier,
+                                decode_tier,
+                                find_zeros,
+                                drop,
+                                ChangeLoops<ScalarWords>::all(),
+                                CastLoops<ScalarWords>::all()};
 
 }  // namespace keg::codec

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "codec/kernels/casts.hpp"
 #include "codec/kernels/changes.hpp"
 #include "codec/kernels/kernels.hpp"
 
@@ -38,8 +39,17 @@ template <class Isa>
 class VectorKernels {
  public:
   static constexpr Kernels named(const char* name) {
-    return {name,        split,       merge,      take_bits<>, add_bits<>,
-            encode_tier, decode_tier, find_zeros, drop,        ChangeLoops<VectorKernels>::all()};
+    return {name,
+            split,
+            merge,
+            take_bits<>,
+            add_bits<>,
+            encode_tier,
+            decode_tier,
+            find_zeros,
+            drop,
+            ChangeLoops<VectorKernels>::all(),
+            CastLoops<VectorKernels>::all()};
   }
 
   // For changes.hpp.

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "formats/flat.hpp"
 #include "formats/format.hpp"
 
 // docs/formats/safetensors.md describes the layout, and the note that carries our checksums.
@@ -33,6 +34,8 @@ std::string_view name_of(DType dtype);
 std::uint32_t header_crc(std::string_view header, std::size_t digits_at);
 
 std::unique_ptr<Index> open(const io::ReaderPtr& reader, const ReadOptions& options);
+/// The tensors that `write` would store. It refuses what that would.
+std::vector<Named> tensors_to_write(const Value& tree, const WriteOptions& options);
 void write(const Value& tree, const WriteOptions& options, const OpenTarget& target);
 
 extern const Format kFormat;

@@ -132,8 +132,13 @@ void seal(engine::Layout& layout, std::uint64_t length, const std::vector<std::s
 
 }  // namespace
 
+std::vector<Named> tensors_to_write(const Value& tree, const WriteOptions& options) {
+  static_cast<void>(metadata_entries(options));
+  return flatten(tree, options, {kFormat.name, objection});
+}
+
 void write(const Value& tree, const WriteOptions& options, const OpenTarget& target) {
-  const std::vector<Named> tensors = flatten(tree, options, {kFormat.name, objection});
+  const std::vector<Named> tensors = tensors_to_write(tree, options);
 
   // The format allows no padding, so the widest types go first to keep each aligned.
   std::vector<std::size_t> order(tensors.size());
