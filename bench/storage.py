@@ -23,11 +23,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import common
 import safetensors.torch
 import torch
 
@@ -161,10 +161,6 @@ CONTESTANTS: dict[str, Callable[[Path], Calls]] = {
 }
 
 
-def peak_memory() -> int:
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
-
-
 def run_once(name: str, work: str, file: Path, endpoint: str) -> tuple[float, int] | None:
     """The seconds, and the memory beyond the tensors."""
     os.environ["AWS_ENDPOINT_URL"] = endpoint
@@ -174,9 +170,9 @@ def run_once(name: str, work: str, file: Path, endpoint: str) -> tuple[float, in
         if save is None:
             return None
         call = partial(save, tensorkeg.load(file, framework="torch"))
-    before, start = peak_memory(), time.perf_counter()
+    before, start = common.memory(), time.perf_counter()
     result = call()
-    seconds, memory = time.perf_counter() - start, peak_memory() - before
+    seconds, memory = time.perf_counter() - start, common.memory() - before
     file.with_suffix(".copy").unlink(missing_ok=True)
     if work == "load" and result is not None:
         expected = safetensors.torch.load_file(file)
@@ -201,9 +197,8 @@ def write_weights(file: Path, size: int) -> None:
 def measure(name: str, work: str, file: Path, endpoint: str, runs: int) -> str:
     results = []
     for _ in range(runs):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            if (result := process.submit(run_once, name, work, file, endpoint).result()) is None:
-                return " " * 18
+        if (result := common.in_new_process(run_once, name, work, file, endpoint)) is None:
+            return " " * 18
         results.append(result)
     seconds, memory = map(statistics.median, zip(*results, strict=True))
     return f"{file.stat().st_size / seconds / 1e6:9.0f}" + (

@@ -76,7 +76,8 @@ class PreparedLoad {
 };
 
 /// Returns `tree` with each lazy tensor, or slice of one, read. One call for many tensors is faster than a
-/// call for each. The options `format`, `base` and `limits` are those that the archive was opened with.
+/// call for each. The options `format`, `base` and `limits`, and those that edit a tree, are the ones that
+/// the archive was opened with.
 [[nodiscard]] Value read(Value tree, const ReadOptions& options = {});
 
 /// Fills each tensor of `destination` from the tensor of `source` that has its path, or failing that its
@@ -146,7 +147,8 @@ class Archive {
 [[nodiscard]] Archive open(const Input& input, const ReadOptions& options = {});
 
 /// Saves an input's tree in bounded memory, with its metadata unless `options` has some. What the tree lacks,
-/// such as a TorchScript module's code, is refused without `drop_unsupported`.
+/// such as a TorchScript module's code, is refused without `drop_unsupported`. From a model folder to shards,
+/// the config and the tokenizer go along.
 void convert(const Archive& input, const Output& output, WriteOptions options = {});
 
 /// How a lazy tensor is stored. A slice or view gives the figures of the whole that it is part of.

@@ -27,7 +27,7 @@ using AllocateCallback = std::function<std::optional<Tensor>(const Tensor& wante
 /// Gives a value's new dotted name.
 using RenameCallback = std::function<std::string(const std::string& name)>;
 
-/// Gives what takes a tensor's place: a tensor, a map from whole new names to tensors, or null for nothing.
+/// Gives what takes a tensor's place: a tensor, or a map from whole new names to tensors, which may be empty.
 /// It runs on the calling thread, once for each tensor in order, and may write to the tensor or keep it.
 using TransformCallback = std::function<Value(const std::string& name, Tensor tensor)>;
 
@@ -71,7 +71,7 @@ struct ReadOptions {
   /// The most memory for the requests in flight to a store. 0: 256 MiB.
   std::uint64_t memory_budget = 0;
 
-  // These edit the tree that an input gives, in this order. docs/export.md describes them.
+  // For `load`, `load_into` and `open`: these edit the stored tree, in this order. See docs/export.md.
 
   /// Globs on the dotted names of the values to keep. Empty: all. What is left out is never read.
   std::vector<std::string> select{};

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -123,6 +124,9 @@ class Location {
 
   [[nodiscard]] Location child(std::string_view name) const;
   [[nodiscard]] Location sibling(std::string_view name) const;
+
+  /// All the bytes of a small file, such as a config. Empty if there is no such file.
+  [[nodiscard]] std::optional<std::string> read() const;
 
   /// A path as it is, or a URL of any scheme without its password and query.
   [[nodiscard]] static std::string name_of(std::string_view path_or_url);

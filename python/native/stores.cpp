@@ -148,6 +148,12 @@ void bind_stores(nb::module_& module) {
                     return Location(std::make_shared<PythonStore>(std::move(store)), to_text(key),
                                     to_text(name));
                   })
+      .def("read",
+           [](const Location& self) -> nb::object {
+             const std::optional<std::string> text = without_gil([&] { return self.read(); });
+             if (!text) return nb::none();
+             return nb::bytes(text->data(), text->size());
+           })
       .def_static("name_of", [](nb::handle url) { return from_text(Location::name_of(to_text(url))); });
 }
 

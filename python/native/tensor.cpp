@@ -4,6 +4,7 @@
 #include "convert.hpp"
 #include "module.hpp"
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/cast.hpp"
 #include "tensorkeg/elements.hpp"
 
 namespace keg::python {
@@ -115,6 +116,8 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("nbytes", &Tensor::byte_size)
       .def_prop_ro("stored_bytes", [](const Tensor& self) { return storage_of(self).stored_bytes; })
       .def_prop_ro("metadata", metadata_of)
+      .def("cast", [](const Tensor& self,
+                      nb::handle name) { return cast(self, DType::from_name(to_text(name)).value()); })
       .def("subscript", subscript);
   module.def("pack", pack);
   module.def("unpack", unpack);

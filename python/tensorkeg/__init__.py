@@ -4,6 +4,8 @@
 >>> state = tensorkeg.load("run.keg")
 """
 
+import importlib
+
 from . import _native
 from ._background import free_snapshot_memory, save_async
 from ._calls import dumps, format_names, load, load_into, loads, save
@@ -48,3 +50,10 @@ __all__ = [
     "save",
     "save_async",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # These import torch, so they wait for their first use.
+    if name not in ("dcp", "hf", "lightning"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

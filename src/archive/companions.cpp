@@ -62,12 +62,7 @@ std::vector<Companion> companions_of(const sets::File& weights, std::optional<DT
   sets::for_each_shard(*weights.location, found.size(), 0, [&](std::size_t i) {
     const io::ReaderPtr reader = store::try_open(weights.location->sibling(kCompanionNames[i]));
     if (!reader) return;
-    if (reader->size() > limits.max_header_bytes)
-      reader->fail(Code::kLimit, "it takes more than {} bytes (the limit max_header_bytes)",
-                   limits.max_header_bytes);
-    std::string text(reader->size(), '\0');
-    reader->read(0, std::as_writable_bytes(std::span(text)));
-    reader->expect_unchanged();
+    std::string text = store::text_of(*reader, limits);
     if (dtype && kCompanionNames[i] == "config.json") set_config_dtype(text, *dtype);
     found[i] = Companion{std::string(kCompanionNames[i]), std::move(text), reader->audience()};
   });

@@ -102,10 +102,9 @@ const Byte* Cast::widened(const std::byte* in, std::size_t count, Byte* floats) 
   } else if (from_ != DType::kF64) {
     for_each_pattern(from_.block_bytes() * 8 / from_.block_elements(), in, 0, count,
                      [&](std::size_t i, unsigned pattern) { put(i, values_[pattern]); });
-  } else if (to_.block_bytes() == 2) {
+  } else if (to_ != DType::kF32) {
     for (std::size_t i = 0; i < count; ++i) put(i, rounded_to_odd(element_at<double>(in, i)));
   } else {
-    // torch rounds twice on the way to 8 bits.
     for (std::size_t i = 0; i < count; ++i) put(i, static_cast<float>(element_at<double>(in, i)));
   }
   return floats;

@@ -9,7 +9,26 @@
 #include "io/folder.hpp"
 #include "store/web/site.hpp"
 
+namespace keg {
+
+std::optional<std::string> Location::read() const {
+  const io::ReaderPtr file = store::try_open(*this);
+  return file ? std::optional(store::text_of(*file, {})) : std::nullopt;
+}
+
+}  // namespace keg
+
 namespace keg::store {
+
+std::string text_of(const io::Reader& file, const Limits& limits) {
+  if (file.size() > limits.max_header_bytes)
+    file.fail(Code::kLimit, "it takes more than {} bytes (the limit max_header_bytes)",
+              limits.max_header_bytes);
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  file.expect_unchanged();
+  return text;
+}
 
 io::AtPath look(const Location& location) {
   if (location.is_local()) return io::open_path(location.key());

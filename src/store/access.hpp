@@ -9,6 +9,7 @@
 #include "io/file.hpp"
 #include "io/file_set.hpp"
 #include "io/target.hpp"
+#include "tensorkeg/limits.hpp"
 #include "tensorkeg/store.hpp"
 
 // How the layers above reach a Location. A local file skips the Store's interface, so that it can be mapped,
@@ -19,6 +20,8 @@ namespace keg::store {
 io::AtPath look(const Location& location);
 /// Null if there is no file.
 io::ReaderPtr try_open(const Location& location);
+/// All of a small file.
+std::string text_of(const io::Reader& file, const Limits& limits);
 bool exists(const Location& location);
 /// In a store, whether it is no object, and so may be a folder that can be listed.
 bool is_folder(const Location& location);

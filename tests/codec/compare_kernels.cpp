@@ -3,6 +3,8 @@
 // there.
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstdio>
 #include <string_view>
 
@@ -19,6 +21,8 @@ using codec::Layout;
 
 // Of all that the encoder writes below. It changes when the encoder's choices do, but never with the CPU.
 constexpr std::uint64_t kDigest = 0x2edd84b6f2fb7062;
+// Of all that the casts give, which never changes.
+constexpr std::uint64_t kCastDigest = 0x5df9040b896f9356;
 
 enum class Kind { kWeights, kRandom, kConstant, kOutliers, kWide, kHalfZero, kPruned, kSparse, kCount };
 
@@ -146,6 +150,48 @@ class Comparison {
   int failures_ = 0;
 };
 
+// Equal bits, or both NaN: which NaN a product gives is the CPU's choice.
+bool same_floats(const std::vector<float>& a, const std::vector<float>& b) {
+  return std::ranges::equal(a, b, [](float x, float y) {
+    return std::bit_cast<std::uint32_t>(x) == std::bit_cast<std::uint32_t>(y) ||
+           (std::isnan(x) && std::isnan(y));
+  });
+}
+
+bool casts_agree() {
+  constexpr std::size_t kCount = 256 * codec::CastKernels::kGroup;
+  Random random{2};
+  std::vector<codec::Byte> input(4 * kCount + 1);
+  for (codec::Byte& byte : input) byte = random.next();
+  bool agree = true;
+  std::uint64_t digest = 0;
+  for (int number = 0; number < 128; ++number) {
+    const auto id = static_cast<DType::Id>(number);
+    const auto results = [&](const Kernels& kernels) {
+      std::vector<float> wide(kCount);
+      std::vector<codec::Byte> narrow(2 * kCount + 1);
+      if (const auto widen = kernels.casts.widen(id))
+        widen(&input[1], kCount, reinterpret_cast<codec::Byte*>(wide.data()));
+      if (const auto round = kernels.casts.narrow(id))
+        narrow[0] = round(&input[1], kCount, &narrow[1]) ? 1 : 0;
+      return std::pair(wide, narrow);
+    };
+    const auto [wide, narrow] = results(codec::kScalarKernels);
+    for (const float value : wide)
+      digest = digest * 31 + (std::isnan(value) ? 1 : std::bit_cast<std::uint32_t>(value));
+    for (const codec::Byte byte : narrow) digest = digest * 31 + byte;
+    for (const Kernels* kernels : codec::usable_kernels()) {
+      const auto found = results(*kernels);
+      if (same_floats(found.first, wide) && found.second == narrow) continue;
+      std::printf("%s casts dtype %d differently\n", kernels->name, number);
+      agree = false;
+    }
+  }
+  if (digest != kCastDigest)
+    std::printf("the digest of the casts is %#llx\n", static_cast<unsigned long long>(digest));
+  return agree && digest == kCastDigest;
+}
+
 bool kernels_agree() {
   Comparison comparison;
   for (const FloatFormat format : {FloatFormat{1, 3}, {2, 7}, {2, 10}, {4, 23}, {8, 52}}) {
@@ -179,5 +225,5 @@ int main(int argc, char** argv) {
     std::printf("comparing %s\n", kernels->name);
     found = found || std::string_view(argv[1]) == kernels->name;
   }
-  return found && keg::test::kernels_agree() ? 0 : 1;
+  return found && keg::test::kernels_agree() && keg::test::casts_agree() ? 0 : 1;
 }

@@ -472,6 +472,35 @@ class Machine(RuleBasedStateMachine):
             with target.filled_with(values):
                 tensorkeg.load_into(url, target.real, base=base, strict=False)
 
+    @rule(
+        which=picks,
+        seed=seeds,
+        format=st.sampled_from(["keg", "safetensors"]),
+        size=st.sampled_from([300_000, 5_000_000]),
+        transforms=st.booleans(),
+        then=st.sampled_from(["load", "open", "fill"]),
+    )
+    def export(self, which, seed, format, size, transforms, then):
+        """Some of a file's tensors, widened, over the last export. They come back as they were."""
+        path, saved = self.pick_file(which)
+        dropped = list(saved.values)[1 :: 2 + seed % 3]
+        values = {name: array for name, array in saved.values.items() if name not in dropped}
+        options = {"exclude": dropped, "rename": {"": "net_"}, "dtype": "f64", "framework": "numpy"}
+        if transforms:
+            options["transform"] = lambda name, array: array[::-1].copy()[::-1]
+        folder = self.folder / format
+        with tensorkeg.open(path, base=saved.base, **options) as file:
+            tensorkeg.save(file, folder, format=format, max_shard_size=size, durable=False)
+        back = {"rename": lambda name: name.removeprefix("net_")}
+        if then == "load":
+            self.keep_loaded(tensorkeg.load(folder, dtype="f32", **back), values, saved.layout)
+        elif then == "open":
+            assert_holds(tensorkeg.open(folder, dtype="f32", **back).read(), values, "an export")
+        else:
+            live = self.destination_for(values, saved.layout, seed, seed % 2 == 0)
+            with live.filled_with(values):
+                tensorkeg.load_into(folder, live.real, cast=True, strict=False, **back)
+
     def new_run(self):
         return tensorkeg.Checkpoints(self.folder / "run", keep_last=3, full_every=3)
 
