@@ -5,6 +5,7 @@
 #include "archive/endpoints.hpp"
 #include "archive/save.hpp"
 #include "core/cancel.hpp"
+#include "sets/main_file.hpp"
 #include "sets/manifest.hpp"
 #include "sets/merge.hpp"
 #include "sets/pin.hpp"
@@ -125,7 +126,7 @@ void publish_shards(const Location& folder, const std::vector<std::string>& shar
 
 Sharded open_sharded(const Location& folder, const ReadOptions& options) {
   const CancelScope scope(options.cancelled);
-  return sets::open_pieces(Input::Impl::open(folder), options);
+  return sets::open_pieces(Input::Impl::open(sets::manifest_in(folder)), options);
 }
 
 }  // namespace keg

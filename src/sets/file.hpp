@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <functional>
 #include <optional>
 
@@ -27,6 +28,18 @@ auto with_shards(const File& file, const Open& open) {
     if (now && now->stamp() != file.reader->stamp()) io::fail_replaced(file.reader->name());
     throw;
   }
+}
+
+inline Error missing_shard(const Location& holder, const std::string& name) {
+  return {Code::kNotFound,
+          fmt::format("{}: the shard {} is missing. Copy or download it into the same folder",
+                      printable(holder.name()), quote(name)),
+          ENOENT};
+}
+
+inline io::ReaderPtr open_shard(const store::Siblings& siblings, const std::string& name) {
+  if (io::ReaderPtr reader = siblings.open(name)) return reader;
+  throw missing_shard(siblings.member(), name);
 }
 
 /// Runs `visit` for each of `count` files beside `member`: many at once, unless they are local.

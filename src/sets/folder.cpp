@@ -5,8 +5,8 @@
 
 #include "io/json.hpp"
 #include "sets/catalog.hpp"
-#include "sets/manifest.hpp"
-#include "sets/open.hpp"
+#include "sets/dcp.hpp"
+#include "sets/folder_names.hpp"
 
 namespace keg::sets {
 namespace {
@@ -14,13 +14,10 @@ namespace {
 // DeepSpeed and PEFT keep files one level down, and a run's folder adds another.
 constexpr int kDeepestFolder = 2;
 
-// Programs also keep text and other data in .bin files.
-bool is_file_of_tensors(std::string_view name) {
-  constexpr std::string_view kStarts[] = {"pytorch_model", "adapter_model", "diffusion_pytorch_model",
-                                          "optimizer",     "scheduler",     "training_args"};
-  return formats::by_extension(name) != nullptr ||
-         (name.ends_with(".bin") &&
-          std::ranges::any_of(kStarts, [&](auto start) { return name.starts_with(start); }));
+Error shard_alone(const Location& folder, const std::string& name, std::string_view missing) {
+  return {Code::kTruncated,
+          fmt::format("{}: the folder holds the shard {} but no {}, so its save did not finish",
+                      printable(folder.name()), quote(name), missing)};
 }
 
 bool is_whole_json(const Location& location) {
@@ -51,9 +48,40 @@ std::string_view lost_part(const std::vector<Store::Entry>& entries) {
   return has("scheduler") && !has("optimizer") ? "optimizer" : "";
 }
 
+bool is_to_be_checked(const Location& folder, const std::string& name,
+                      const std::vector<std::string>& names) {
+  if (name == kTorchMetadataName) {
+    const io::ReaderPtr file = store::try_open(folder.child(name));
+    return std::ranges::any_of(names, is_distcp_name) || (file && is_torch_metadata(*file));
+  }
+  if (is_shard_name(name)) return false;
+  return is_index_name(name) || is_named_as_tensors(name) ||
+         (name.ends_with(".bin") && holds_tensors(folder.child(name)));
+}
+
+// `names` is sorted.
+void add_files(const Location& folder, const std::vector<std::string>& names, Contents& contents) {
+  std::vector<std::string> indexes;
+  std::ranges::copy_if(names, std::back_inserter(indexes), is_index_name);
+  for (const std::string& name : names) {
+    if (!is_to_be_checked(folder, name, names)) continue;
+    if (const std::string first = first_part_of(name); first != name) {
+      if (!std::ranges::binary_search(names, first)) contents.damage = missing_shard(folder, first);
+    } else if (is_numbered(name) && !is_index_name(name) && !name.ends_with(".gguf")) {
+      const std::string start = name.substr(0, name.find_first_of("-."));
+      if (std::ranges::none_of(indexes, [&](const std::string& index) { return index.starts_with(start); }))
+        contents.unfinished = shard_alone(folder, name, "index");
+    } else {
+      contents.files.push_back(folder.child(name));
+    }
+  }
+}
+
 void add_contents(const Location& folder, int depth, Contents& contents) {
   std::vector<Store::Entry> entries = store::list(folder);
-  std::erase_if(entries, [](const Store::Entry& entry) { return entry.name.starts_with('.'); });
+  std::erase_if(entries, [](const Store::Entry& entry) {
+    return entry.name.starts_with('.') && (entry.is_folder || entry.name != kTorchMetadataName);
+  });
   if (is_series(folder, entries)) {
     for (const Commit& commit : list_steps(folder).steps)
       contents.files.push_back(folder.child(commit.file()));
@@ -67,14 +95,6 @@ void add_contents(const Location& folder, int depth, Contents& contents) {
   const auto has = [&](std::string_view wanted) {
     return any([&](const std::string& name) { return name == wanted; });
   };
-  const auto note_unfinished = [&](const std::string& name, std::string_view missing) {
-    contents.unfinished.emplace(
-        Code::kTruncated,
-        fmt::format("{}: the folder holds the shard {} but no {}, so its save did not finish",
-                    printable(folder.name()), quote(name), missing));
-  };
-  // It throws if torch's own writer has saved here.
-  if (depth == 0 && any([](const std::string& name) { return name.ends_with(".distcp"); })) main_file(folder);
   const std::filesystem::path path = folder.child("").name();
   if (has(kTrainerState) ? !is_whole_json(folder.child(kTrainerState))
                          : has("training_args.bin") && path.parent_path().filename().string().find(
@@ -88,23 +108,16 @@ void add_contents(const Location& folder, int depth, Contents& contents) {
                                                         printable(folder.name()), lost));
   }
 
+  std::vector<std::string> names;
   for (const auto& [name, is_folder] : entries) {
-    if (is_folder) {
-      if (depth < kDeepestFolder) add_contents(folder.child(name), depth + 1, contents);
-    } else if (is_shard_name(name)) {
-      if (!has(kManifestName)) note_unfinished(name, kManifestName);
-    } else if (name.find("-of-0") != std::string::npos && is_file_of_tensors(name) &&
-               !name.ends_with(".gguf")) {
-      const std::string start = name.substr(0, name.find_first_of("-."));
-      if (!any([&](const std::string& other) {
-            return other.starts_with(start) && other.find(".index.") != std::string::npos;
-          }))
-        note_unfinished(name, "index");
-    } else if (is_file_of_tensors(name) ||
-               (name.find(".index.") != std::string::npos && name.ends_with(".json"))) {
-      contents.files.push_back(folder.child(name));
-    }
+    if (!is_folder) names.push_back(name);
+    if (is_folder && depth < kDeepestFolder) add_contents(folder.child(name), depth + 1, contents);
   }
+  if (std::optional<Error> fault = fault_of_ranks(folder, names)) {
+    if (fault->code() == Code::kTruncated) contents.unfinished = fault;
+    if (fault->code() != Code::kTruncated && depth == 0) throw Error(*fault);
+  }
+  add_files(folder, names, contents);
 }
 
 }  // namespace
@@ -113,6 +126,28 @@ Contents contents_of(const Location& folder) {
   Contents contents;
   add_contents(folder, 0, contents);
   return contents;
+}
+
+std::optional<Error> fault_of_ranks(const Location& folder, const std::vector<std::string>& names) {
+  const auto has = [&](std::string_view name) { return std::ranges::count(names, name) != 0; };
+  if (has(kManifestName) || has(kTorchMetadataName)) return {};
+  if (const auto shard = std::ranges::find_if(names, is_shard_name); shard != names.end())
+    return shard_alone(folder, *shard, kManifestName);
+  if (const auto own = std::ranges::find_if(names, is_rank_metadata_name); own != names.end()) {
+    return Error(
+        Code::kUnsupported,
+        fmt::format("{}: each rank saved by itself (use_collectives=False), so nothing says whose values "
+                    "count or that all are there. Name one rank's file, such as {}",
+                    printable(folder.name()), quote(*own)));
+  }
+  const auto part = std::ranges::find_if(names, is_distcp_name);
+  return part != names.end() ? std::optional(shard_alone(folder, *part, kTorchMetadataName)) : std::nullopt;
+}
+
+bool holds_tensors(const Location& file) {
+  // Opening a named pipe would disturb whoever is at its other end.
+  const std::optional<store::Occupant> found = store::occupant_of(file);
+  return found && formats::format_of(*found->open()) != nullptr;
 }
 
 Error trainer_unfinished(const Location& folder) {

@@ -21,6 +21,13 @@ struct Contents {
 };
 Contents contents_of(const Location& folder);
 
+/// Why the files that ranks wrote into a folder with these names are no checkpoint. Empty if there are none,
+/// or they have what joins them.
+std::optional<Error> fault_of_ranks(const Location& folder, const std::vector<std::string>& names);
+
+/// Whether the file starts as a format does, whatever its name.
+bool holds_tensors(const Location& file);
+
 /// What the Hugging Face Trainer writes last.
 inline constexpr std::string_view kTrainerState = "trainer_state.json";
 Error trainer_unfinished(const Location& folder);

@@ -1,12 +1,13 @@
 #include "sets/index.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "core/tree.hpp"
 #include "io/json.hpp"
+#include "sets/folder_names.hpp"
 #include "store/access.hpp"
 
 namespace keg::sets {
@@ -45,27 +46,10 @@ WeightMap parse_weight_map(const io::Reader& index, const Limits& limits) {
   return weights;
 }
 
-// An index may not make us read files outside its folder.
-bool stays_inside(const std::string& name) {
-  return !name.empty() && name[0] != '/' && name.find('\0') == std::string::npos &&
-         ("/" + name + "/").find("/../") == std::string::npos;
-}
-
-// For a name such as "model-00001-of-00003.safetensors", that of the next shard, and after the last the
-// first.
+// The name of the next shard, and after the last the first.
 std::optional<std::string> next_in_series(const std::string& name) {
-  constexpr std::size_t kDigits = 5;
-  const std::size_t of = name.rfind("-of-");
-  if (of == std::string::npos || of < kDigits || name.size() < of + 4 + kDigits) return {};
-  const auto number_at = [&](std::size_t at) {
-    int number = 0;
-    const char* end = name.data() + at + kDigits;
-    return std::from_chars(name.data() + at, end, number).ptr == end ? number : -1;
-  };
-  const int number = number_at(of - kDigits);
-  const int count = number_at(of + 4);
-  if (number < 1 || number > count) return {};
-  return fmt::format("{}{:05}{}", name.substr(0, of - kDigits), number % count + 1, name.substr(of));
+  const std::optional<Numbered> shard = Numbered::of(name);
+  return shard ? std::optional(shard->name(shard->number % shard->count + 1)) : std::nullopt;
 }
 
 class ShardedIndex final : public formats::Index {
@@ -142,14 +126,7 @@ class ShardedIndex final : public formats::Index {
     all.reserve(shards_.size());
     for (auto& one : shards_) all.push_back(&one);
     for_each_shard(siblings.member(), all.size(), options.threads, [&](std::size_t i) {
-      const io::ReaderPtr reader = siblings.open(all[i]->first);
-      if (!reader) {
-        throw Error(Code::kNotFound,
-                    fmt::format("{}: the shard {} is missing. Copy or download it into the same folder",
-                                printable(siblings.member().name()), quote(all[i]->first)),
-                    ENOENT);
-      }
-      all[i]->second = formats::open_file(reader, options);
+      all[i]->second = formats::open_file(open_shard(siblings, all[i]->first), options);
       static_cast<void>(all[i]->second.index->tree());
     });
   }
@@ -166,6 +143,12 @@ bool is_shard_index(std::string_view head) {
   return first != std::string_view::npos && head[first] == '{' &&
          std::ranges::all_of(head,
                              [](unsigned char c) { return c >= ' ' || c == '\t' || c == '\r' || c == '\n'; });
+}
+
+std::vector<std::string> shards_in_index(const io::Reader& index, const Limits& limits) {
+  std::set<std::string> names;
+  for (auto& [tensor, file] : parse_weight_map(index, limits)) names.insert(std::move(file));
+  return {names.begin(), names.end()};
 }
 
 formats::Opened open_index(const File& index, const ReadOptions& options) {

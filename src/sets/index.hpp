@@ -10,6 +10,8 @@ namespace keg::sets {
 
 /// Whether a file that starts like this is such an index.
 bool is_shard_index(std::string_view head);
+/// The names that it lists, each once, as it spells them. Throws if it is no index.
+std::vector<std::string> shards_in_index(const io::Reader& index, const Limits& limits = {});
 formats::Opened open_index(const File& index, const ReadOptions& options);
 
 }  // namespace keg::sets

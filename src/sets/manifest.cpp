@@ -6,6 +6,7 @@
 #include "core/tree.hpp"
 #include "formats/keg/keg.hpp"
 #include "sets/chain.hpp"
+#include "sets/dcp.hpp"
 #include "sets/merge.hpp"
 #include "sets/pin.hpp"
 #include "store/access.hpp"
@@ -79,18 +80,6 @@ class MergedIndex final : public formats::Index {
 
 }  // namespace
 
-bool is_shard_name(std::string_view name) {
-  constexpr std::string_view kStart = "shard-";
-  constexpr std::string_view kEnd = ".keg";
-  constexpr std::size_t kRandomDigits = 16;
-  if (!name.starts_with(kStart) || !name.ends_with(kEnd)) return false;
-  name = name.substr(kStart.size(), name.size() - kStart.size() - kEnd.size());
-  const std::size_t dash = name.find_first_not_of("0123456789");
-  return dash != 0 && dash != std::string_view::npos && name[dash] == '-' &&
-         name.size() == dash + 1 + kRandomDigits &&
-         name.find_first_not_of("0123456789abcdef", dash + 1) == std::string_view::npos;
-}
-
 // The keys serve listings and error messages, and pair the tensors of a delta with its parent's.
 Map shard_tree(const std::vector<Piece>& pieces, const std::string& folder) {
   Map tree;
@@ -154,6 +143,12 @@ formats::Opened open_manifest(const File& file, formats::Opened& manifest, const
 }
 
 Sharded open_pieces(const File& file, const ReadOptions& options) {
+  if (is_torch_metadata(*file.reader)) {
+    file.reader->fail(
+        Code::kUnsupported,
+        "torch's own FileSystemWriter saved this checkpoint. Load it as one tree, or into ranks "
+        "with torch's FileSystemReader");
+  }
   formats::Opened opened = formats::open_file(file.reader, options);
   if (!is_manifest(opened)) file.reader->fail(Code::kMismatch, "it is not a sharded checkpoint");
   const auto index = with_shards(

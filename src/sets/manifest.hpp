@@ -6,22 +6,17 @@
 #include "formats/recognise.hpp"
 #include "sets/catalog.hpp"
 #include "sets/file.hpp"
+#include "sets/folder_names.hpp"
 #include "tensorkeg/sharded.hpp"
 
 // Reading the folder of a sharded checkpoint. docs/format.md is its specification.
 namespace keg::sets {
 
-inline constexpr std::string_view kManifestName = "manifest.keg";
-/// What makes a folder a checkpoint of torch's own writer.
-inline constexpr std::string_view kTorchMetadataName = ".metadata";
 /// The metadata key that makes a .keg a manifest. Its value is the version.
 inline constexpr std::string_view kManifestKey = "tensorkeg.shards";
 inline constexpr std::int64_t kManifestVersion = 1;
 /// The type of the records in a shard.
 inline constexpr std::string_view kPieceType = "tensorkeg.Piece";
-
-/// "shard-RANK-RANDOM.keg"
-bool is_shard_name(std::string_view name);
 
 /// What a shard with these pieces holds. Throws, naming `folder`, for one that does not fit its tensor.
 Map shard_tree(const std::vector<Piece>& pieces, const std::string& folder);

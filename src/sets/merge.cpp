@@ -157,7 +157,12 @@ class Merger {
     for (const Piece* piece : group) {
       const Tensor& tensor = piece->value.as_tensor();
       if (tensor.shape() == first.whole) return tensor;
-      for (const engine::Chunk& chunk : Tensor::Impl::of(tensor).blob->chunks) {
+      const engine::Blob& blob = *Tensor::Impl::of(tensor).blob;
+      if (blob.stored) {
+        stored.bytes += blob.stored->bytes;
+        if (blob.stored->codec != "raw") stored.codec = blob.stored->codec;
+      }
+      for (const engine::Chunk& chunk : blob.chunks) {
         stored.bytes += chunk.size;
         if (chunk.codec != codec::Id::kRaw) stored.codec = codec::name(chunk.codec);
       }

@@ -207,6 +207,21 @@ std::vector<Bytes> shard_index_seeds() {
       "zeros": "a.safetensors", "scalar": "a.safetensors", "\u0062": "./b.pt"}})")};
 }
 
+/// The input takes the place of one file in a folder of torch.distributed.checkpoint.
+Target in_dcp_folder(std::string name, const std::string& file) {
+  const auto run = [file](Data bytes) {
+    static const test::TempDir folder;
+    for (const std::string own : {".metadata", "__0_0.distcp"}) {
+      std::filesystem::remove(folder / own);
+      const Bytes sound = test::read_file(test::golden("torch-dcp/" + own));
+      test::write_file(folder / own, own == file ? bytes : Data(sound));
+    }
+    return exercise(folder.path(), "", bytes.size());
+  };
+  return {std::move(name), run,
+          [file] { return std::vector<Bytes>{test::read_file(test::golden("torch-dcp/" + file))}; }};
+}
+
 /// The input is the only shard of a checkpoint.
 bool shard(Data bytes) {
   static const test::TempDir folder;
@@ -317,6 +332,8 @@ Targets file_targets() {
                   {"keg-index", keg_index, keg_index_seeds},
                   {"shard-index", shard_index, shard_index_seeds},
                   {"shard", shard, shard_seeds},
+                  in_dcp_folder("dcp-metadata", ".metadata"),
+                  in_dcp_folder("dcp-data", "__0_0.distcp"),
                   {"message", message, message_seeds},
                   {"channel", channel, channel_seeds}};
   for (const std::string_view name : format_names()) {

@@ -185,15 +185,6 @@ def test_a_custom_planners_objects_come_back_as_they_were_or_are_refused(tmp_pat
         dcp.save(state, storage_writer=StorageWriter(tmp_path), planner=Custom())
 
 
-def test_torchs_own_checkpoint_is_named_and_not_passed_over(tmp_path):
-    dcp.save({"w": torch.ones(2)}, checkpoint_id=tmp_path / "step-10")
-    torch.save({"step": 10}, tmp_path / "step-10" / "common.pt")
-    with raises("unsupported", "FileSystemReader"):
-        tensorkeg.load(tmp_path / "step-10")
-    with raises("unsupported", "step-10"):
-        tensorkeg.latest_checkpoint(tmp_path)
-
-
 def test_a_job_is_saved_on_three_ranks_and_resumed_on_two(root):
     assert "same weights" in run(sys.executable, root / "examples" / "resume.py").stdout
 

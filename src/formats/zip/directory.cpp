@@ -25,12 +25,33 @@ std::optional<Place> place_from(const io::Reader& reader, std::uint64_t at, cons
     const auto locator = io::Cursor(reader, at - sizeof(Zip64Locator)).number<Zip64Locator>();
     if (locator.signature == Zip64Locator::kSignature && fits(locator.offset, sizeof(Zip64End), at)) {
       const auto end64 = io::Cursor(reader, locator.offset).number<Zip64End>();
-      if (end64.signature != Zip64End::kSignature) return {};
+      // With a gap before the locator, it would be the record of an earlier zip in the same file.
+      if (end64.signature != Zip64End::kSignature ||
+          end64.size_of_rest !=
+              at - sizeof(Zip64Locator) - locator.offset - offsetof(Zip64End, version_made_by)) {
+        return {};
+      }
       place = {end64.directory_offset, end64.directory_size, end64.entries};
       at = locator.offset;
     }
   }
   return place.offset <= at && place.size == at - place.offset ? std::optional(place) : std::nullopt;
+}
+
+// Whether the end record at `at` is that of a sound zip which starts further on than the file does.
+bool ends_later_zip(const io::Reader& reader, std::uint64_t at, const End& end) {
+  Place place{end.directory_offset, end.directory_size, end.entries};
+  if (constexpr std::uint64_t kBoth = sizeof(Zip64End) + sizeof(Zip64Locator); at >= kBoth) {
+    if (const auto end64 = io::Cursor(reader, at - kBoth).number<Zip64End>();
+        end64.signature == Zip64End::kSignature) {
+      place = {end64.directory_offset, end64.directory_size, end64.entries};
+      at -= kBoth;
+    }
+  }
+  if (!fits(place.offset, place.size, at) || at - place.offset - place.size < sizeof(End)) return false;
+  io::Cursor cursor(reader, at - place.offset - place.size - sizeof(End));
+  return cursor.text(sizeof(End)).starts_with(End::kSignature) &&
+         cursor.number<std::uint32_t>() == LocalHeader::kSignature;
 }
 
 Place find_directory(const io::Reader& reader) {
@@ -44,7 +65,13 @@ Place find_directory(const io::Reader& reader) {
       const auto end = load_number<End>(&tail[at]);
       if (!fits(at + sizeof(End), end.comment_size, tail.size())) continue;
       if (const auto place = place_from(reader, from + at, end)) return *place;
-      if (at + sizeof(End) == tail.size()) reader.fail(Code::kCorrupt, "the zip's end record is damaged");
+      if (at + sizeof(End) != tail.size()) continue;
+      if (ends_later_zip(reader, from + at, end)) {
+        reader.fail(
+            Code::kUnsupported,
+            "it is several zip files end to end. If it is a .distcp of torch.distributed, open its folder");
+      }
+      reader.fail(Code::kCorrupt, "the zip's end record is damaged");
     }
   }
   reader.fail(Code::kTruncated,
