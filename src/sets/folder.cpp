@@ -66,7 +66,9 @@ void add_files(const Location& folder, const std::vector<std::string>& names, Co
   for (const std::string& name : names) {
     if (!is_to_be_checked(folder, name, names)) continue;
     if (const std::string first = first_part_of(name); first != name) {
-      if (!std::ranges::binary_search(names, first)) contents.damage = missing_shard(folder, first);
+      if (std::ranges::binary_search(names, first)) continue;
+      contents.damage = missing_shard(folder, first);
+      contents.files.push_back(folder.child(name));
     } else if (is_numbered(name) && !is_index_name(name) && !name.ends_with(".gguf")) {
       const std::string start = name.substr(0, name.find_first_of("-."));
       if (std::ranges::none_of(indexes, [&](const std::string& index) { return index.starts_with(start); }))

@@ -64,7 +64,7 @@ formats::Opened joined(const io::Reader& first, const Numbered& names, std::span
 
   // Written again it is one file, whose reader must not look for others.
   for (const std::string_view key : {kPartNumber, kPartCount, kTensorCount}) metadata.erase(key);
-  if (!tensors.empty()) metadata.erase(formats::gguf::kUnpaddedKey);
+  if (!tensors.empty()) metadata.erase(formats::gguf::kPaddedKey);
   whole.index = std::make_unique<formats::Index>(std::move(tensors),
                                                  metadata.empty() ? Value() : Value(std::move(metadata)));
   return whole;

@@ -7,6 +7,8 @@
 
 #include "core/text.hpp"
 #include "formats/flat.hpp"
+#include "formats/gguf/gguf.hpp"
+#include "formats/gguf/strict.hpp"
 
 namespace keg::formats::gguf {
 namespace {
@@ -131,13 +133,28 @@ void append_text(std::string& out, std::string_view text) {
   out += text;
 }
 
+bool is_set(const WriteOptions& options, std::string_view key) {
+  const Value* found = options.metadata.find({key});
+  return found != nullptr && *found == Value(true);
+}
+
+std::string strict_objection(const WriteOptions& options, std::string_view fault) {
+  if (fault.empty() || is_set(options, kLenientKey)) return {};
+  return fmt::format("{}, which llama.cpp refuses,", fault);
+}
+
 EncodedMetadata encode_metadata(const WriteOptions& options, TreeLimits& limits) {
   EncodedMetadata encoded;
   if (options.metadata.is_null()) return encoded;
   for (const auto& [key, value] : options.metadata.as_map()) {
+    if (key.text() == kLenientKey || key.text() == kPaddedKey) continue;
     try {
       const bool aligns = key.text() == kAlignmentKey;
-      if (aligns) encoded.alignment = alignment_from(unwrap(value));
+      const std::uint32_t alignment = aligns ? alignment_from(unwrap(value)) : encoded.alignment;
+      if (std::string what = strict_objection(options, strict_fault_of_pair(key.text(), value));
+          !what.empty())
+        throw Objection{std::move(what)};
+      encoded.alignment = alignment;
       encoded.bytes += Encoder(limits).pair(key.text(), value, aligns ? Type::kU32 : type_of(value));
       ++encoded.pairs;
     } catch (const Objection& objection) {

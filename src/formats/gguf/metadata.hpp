@@ -15,6 +15,12 @@ namespace keg::formats::gguf {
 void append_number(std::string& out, std::uint64_t bits, std::size_t size);
 void append_text(std::string& out, std::string_view text);
 
+/// Whether the metadata has this key, with the value true.
+bool is_set(const WriteOptions& options, std::string_view key);
+
+/// How to name a fault of strict.hpp. Empty if there is none, or the metadata allows it.
+std::string strict_objection(const WriteOptions& options, std::string_view fault);
+
 struct EncodedMetadata {
   std::string bytes;
   std::uint64_t pairs = 0;

@@ -3,8 +3,9 @@
 
 #include "core/tensor.hpp"
 #include "core/tree.hpp"
-#include "engine/blob.hpp"
+#include "engine/derived.hpp"
 #include "formats/gguf/gguf.hpp"
+#include "formats/gguf/strict.hpp"
 #include "formats/gguf/types.hpp"
 #include "io/cursor.hpp"
 
@@ -17,6 +18,8 @@ struct TensorInfo {
   Shape shape{};
   std::uint64_t offset = 0;  // From the start of the data.
   std::uint64_t size = 0;
+  // Set for a type that is not known. `size` is then only what it must take at least.
+  std::optional<std::uint32_t> unknown_type{};
 };
 
 class Parser {
@@ -35,6 +38,7 @@ class Parser {
     const std::uint64_t alignment = alignment_of(metadata);
     std::vector<TensorInfo> infos = read_tensor_infos(tensor_count, alignment);
     check_no_overlap(infos);
+    note_oddities(metadata, infos);
     Value tree = make_tensors(infos, round_up(cursor_.offset(), alignment));
     return std::make_unique<Index>(std::move(tree), metadata.empty() ? Value() : Value(std::move(metadata)));
   }
@@ -159,9 +163,11 @@ class Parser {
     for (std::size_t i = rank; i-- > 0;) tensor.shape[i] = static_cast<std::int64_t>(number(8));
 
     const auto type_number = static_cast<std::uint32_t>(number(4));
-    const std::optional<DType> dtype = dtype_of(type_number);
-    if (!dtype)
-      reader_->fail(Code::kUnsupported, "{} has ggml type {}, which is not known", place_, type_number);
+    std::optional<DType> dtype = dtype_of(type_number);
+    if (!dtype) {
+      tensor.unknown_type = type_number;
+      dtype = DType::opaque(1);
+    }
     if (big_endian_ && dtype->block_elements() > 1 && dtype->alignment() > 1) {
       reader_->fail(Code::kUnsupported,
                     "{} has big-endian {} blocks, which are not supported: gguf-convert-endian can swap them",
@@ -173,7 +179,7 @@ class Parser {
                     to_string(tensor.shape));
     }
     tensor.dtype = *dtype;
-    tensor.size = *size;
+    tensor.size = tensor.unknown_type ? std::min<std::uint64_t>(*size, 1) : *size;
     tensor.offset = number(8);
     if (tensor.offset % alignment != 0 || tensor.offset >> 62 != 0) {
       reader_->fail(Code::kCorrupt, "{} cannot start at offset {} of data that is aligned to {}", place_,
@@ -205,6 +211,34 @@ class Parser {
     }
   }
 
+  void note_oddities(Map& metadata, const std::vector<TensorInfo>& infos) const {
+    const auto is_odd_pair = [](const Entry& pair) {
+      return !strict_fault_of_pair(pair.key.text(), pair.value).empty();
+    };
+    const auto is_odd_tensor = [](const TensorInfo& tensor) {
+      return !strict_fault_of_tensor(tensor.name, tensor.shape).empty();
+    };
+    if (std::ranges::any_of(metadata, is_odd_pair) || std::ranges::any_of(infos, is_odd_tensor))
+      metadata[kLenientKey] = true;
+    if (infos.empty() && cursor_.remaining() != 0) metadata[kPaddedKey] = true;
+  }
+
+  // It has a name and a shape, and reading it fails. Its bytes are taken to reach to the next tensor's.
+  [[nodiscard]] Tensor unreadable(TensorInfo& tensor, std::uint64_t start, std::uint64_t end) const {
+    const std::string type = fmt::format("ggml type {}", tensor.unknown_type.value());
+    const auto refuse = [reader = reader_, name = tensor.name, type](std::uint64_t, std::span<std::byte>,
+                                                                     bool) {
+      reader->fail(Code::kUnsupported, "tensor {} has {}, which is not known. The others can be read",
+                   quote(name), type);
+    };
+    auto blob =
+        engine::derived_blob({.inputs = {engine::stored_bytes(reader_, start, end - start)}, .make = refuse},
+                             tensor.name, dense_size(tensor.dtype, tensor.shape).value());
+    blob->stored = std::make_unique<engine::Blob::Stored>(engine::Blob::Stored{type, end - start, false});
+    return engine::lazy_tensor(std::move(blob), tensor.dtype, std::move(tensor.shape),
+                               {.attributes = share_attributes({.dtype_spelling = type})});
+  }
+
   [[nodiscard]] Value make_tensors(std::vector<TensorInfo>& infos, std::uint64_t data_start) const {
     // The last tensor goes first, so that a cut-off download is told the size of the whole file.
     const auto last =
@@ -212,11 +246,18 @@ class Parser {
     if (last != infos.end())
       reader_->expect(data_start + last->offset, last->size, "tensor " + quote(last->name));
 
+    std::vector<std::uint64_t> starts{reader_->size()};
+    for (const TensorInfo& tensor : infos) starts.push_back(data_start + tensor.offset);
+    std::ranges::sort(starts);
+
     Map tensors;
     for (TensorInfo& tensor : infos) {
-      auto blob = engine::make_blob(reader_, tensor.name, data_start + tensor.offset, tensor.size);
-      Tensor lazy = engine::lazy_tensor(std::move(blob), tensor.dtype, std::move(tensor.shape),
-                                        {.big_endian = big_endian_});
+      const std::uint64_t start = data_start + tensor.offset;
+      Tensor lazy =
+          tensor.unknown_type
+              ? unreadable(tensor, start, *std::ranges::lower_bound(starts, start + tensor.size))
+              : engine::lazy_tensor(engine::make_blob(reader_, tensor.name, start, tensor.size), tensor.dtype,
+                                    std::move(tensor.shape), {.big_endian = big_endian_});
       if (infos.size() == 1 && tensor.name.empty()) return lazy;
       if (!tensors.insert(tensor.name, std::move(lazy))) {
         reader_->fail(Code::kCorrupt, "tensor {} appears twice", quote(tensor.name));

@@ -4,15 +4,22 @@
 #include "formats/flat.hpp"
 #include "formats/gguf/gguf.hpp"
 #include "formats/gguf/metadata.hpp"
+#include "formats/gguf/strict.hpp"
 
 namespace keg::formats::gguf {
 namespace {
 
 constexpr std::uint32_t kVersion = 3;
 
-std::string objection_to(const Named& named) {
-  if (!number_of(named.tensor.dtype())) return "the dtype " + named.tensor.dtype().name();
-  return is_utf8(named.name) ? "" : "a name that is not UTF-8";
+std::string objection_to(const WriteOptions& options, const Named& named) {
+  const Tensor& tensor = named.tensor;
+  if (!number_of(tensor.dtype())) {
+    const std::string& spelling = tensor.attributes().dtype_spelling;
+    return spelling.starts_with("ggml") ? "the unknown " + printable(spelling)
+                                        : "the dtype " + tensor.dtype().name();
+  }
+  if (!is_utf8(named.name)) return "a name that is not UTF-8";
+  return strict_objection(options, strict_fault_of_tensor(named.name, tensor.shape()));
 }
 
 std::string header_of(const std::vector<Named>& tensors, const EncodedMetadata& metadata) {
@@ -37,7 +44,8 @@ std::string header_of(const std::vector<Named>& tensors, const EncodedMetadata& 
 }  // namespace
 
 void write(const Value& tree, const WriteOptions& options, const OpenTarget& target) {
-  const std::vector<Named> tensors = flatten(tree, options, {.format = "gguf", .objection = objection_to});
+  const std::vector<Named> tensors = flatten(
+      tree, options, {.format = "gguf", .objection = std::bind_front(objection_to, std::cref(options))});
   TreeLimits limits(options.limits, "");
   limits.add_entries(tensors.size());
   const EncodedMetadata metadata = encode_metadata(options, limits);
@@ -49,7 +57,8 @@ void write(const Value& tree, const WriteOptions& options, const OpenTarget& tar
 
   engine::Layout layout;
   layout.add(header);
-  layout.align(metadata.alignment);
+  // A vocabulary ends with its header.
+  if (!tensors.empty() || is_set(options, kPaddedKey)) layout.align(metadata.alignment);
   for (const Named& named : tensors) {
     layout.add(named.tensor);
     layout.align(metadata.alignment);

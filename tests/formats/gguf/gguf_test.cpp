@@ -143,8 +143,7 @@ TEST(Gguf, RejectsMalformedFiles) {
       {start(0, 1) + str("general.alignment") + u32(4) + u32(0), Code::kCorrupt, "power of two"},
       {start(0, 1) + str("general.alignment") + u32(5) + u32(32), Code::kCorrupt, "u32"},
       {start(1, 0) + str("t") + u32(65) + data, Code::kLimit, "65 dimensions"},
-      {start(1, 0) + vector_info("t", 32, 4, 0) + data, Code::kUnsupported, "ggml type 4"},
-      {start(1, 0) + vector_info("t", 32, UINT32_MAX - 61, 0) + data, Code::kUnsupported, "ggml type"},
+      {start(1, 0) + vector_info("t", 32, 4, 1024) + data, Code::kTruncated, "\"t\""},
       {start(1, 0) + vector_info("t", 31, 2, 0) + data, Code::kCorrupt, "q4_0"},
       {start(1, 0) + vector_info("t", UINT64_MAX, 0, 0) + data, Code::kCorrupt, "shape"},
       {start(1, 0) + vector_info("t", 1, 0, 4) + data, Code::kCorrupt, "offset 4"},
@@ -156,9 +155,23 @@ TEST(Gguf, RejectsMalformedFiles) {
   for (const auto& c : cases) EXPECT_FAILS(open(from_hex(c.hex)), c.code, "<memory>", c.words);
 }
 
+TEST(Gguf, ATensorOfAnUnknownTypeFailsOnlyWhenItIsRead) {
+  for (const std::uint32_t type : {4U, UINT32_MAX - 61}) {
+    const Archive file =
+        open(from_hex(padded(start(2, 0) + vector_info("t", 64, type, 0) + vector_info("u", 1, 24, 32)) +
+                      padded("01") + "02"));
+    EXPECT_EQ(file.read("u"), tensor_of<std::int8_t>({2}, {1}));
+    EXPECT_EQ(storage_of(file.at("t").as_tensor()).stored_bytes, 32);
+    EXPECT_FAILS(file.read("t"), Code::kUnsupported, "<memory>", "\"t\"",
+                 "ggml type " + std::to_string(type));
+  }
+}
+
 Bytes sample(const Limits& limits = {}) {
   return saved(Map{{"q", random_tensor(DType::kQ8_0, {2, 32})}, {"f", random_tensor(DType::kF32, {8})}},
-               {.metadata = Map{{"words", List{List{"a"}, List{"b", "c"}}}, {"n", marked("u32", 7)}},
+               {.metadata = Map{{"words", List{List{"a"}, List{"b", "c"}}},
+                                {"n", marked("u32", 7)},
+                                {"tensorkeg.gguf.lenient", true}},
                 .limits = limits});
 }
 
