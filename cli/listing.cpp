@@ -51,6 +51,14 @@ void print_items(const std::vector<Item>& items) {
   for (std::size_t i = 0; i < items.size(); ++i) {
     const Item& item = items[i];
     const Tensor* tensor = item.tensor();
+    if (is_meta_tensor(*item.value)) {
+      const List& parts = content(*item.value).as_list();
+      const Value& dtype = content(parts[0]);
+      values.add({item.name, "meta tensor",
+                  (dtype.kind() == Value::Kind::kString ? printable(dtype.as_string()) : value_text(dtype)) +
+                      ' ' + value_text(parts[1])});
+      continue;
+    }
     if (tensor == nullptr) {
       values.add({item.name, type_text(*item.value), value_text(*item.value)});
       continue;

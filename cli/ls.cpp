@@ -76,7 +76,9 @@ void print_json(const Request& request, const Archive& archive, const std::vecto
     const bool is_record = value.kind() == Value::Kind::kRecord;
     json.begin_object()
         .name_and_path(item.name, item.path)
-        .field("type", is_record ? std::string_view(value.as_record().type) : to_string(value.kind()))
+        .field("type", is_meta_tensor(value) ? "meta tensor"
+                       : is_record           ? std::string_view(value.as_record().type)
+                                             : to_string(value.kind()))
         .field("value", value)
         .end_object();
   }

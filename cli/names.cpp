@@ -160,6 +160,14 @@ const Value& content(const Value& value) {
   return value.kind() == Kind::kRecord ? content(value.as_record().value) : value;
 }
 
+bool is_meta_tensor(const Value& value) {
+  if (value.kind() != Kind::kRecord) return false;
+  const auto& [type, contents, extra] = value.as_record();
+  if (type != "torch._utils._rebuild_meta_tensor_no_storage") return is_meta_tensor(contents);
+  return contents.kind() == Kind::kTuple && contents.as_list().size() == 4 &&
+         std::ranges::none_of(contents.as_list(), &Value::is_tensor);
+}
+
 std::string quoted(std::string_view text) {
   std::string escaped;
   for (const char c : text) {
@@ -187,6 +195,7 @@ const Tensor* Item::tensor() const {
 }
 
 bool is_item(const Value& value) {
+  if (is_meta_tensor(value)) return true;
   const Value& inside = content(value);
   if (inside.kind() == Kind::kMap) return inside.as_map().empty();
   return !is_sequence(inside) || std::ranges::all_of(inside.as_list(), [](const Value& child) {

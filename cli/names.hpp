@@ -13,6 +13,10 @@ namespace keg::cli {
 /// The value inside any records.
 const Value& content(const Value& value);
 
+/// Whether it is the record of a torch tensor on the meta device: its dtype, sizes, strides and
+/// `requires_grad`.
+bool is_meta_tensor(const Value& value);
+
 /// Printable, in double quotes, with quotes and backslashes escaped.
 std::string quoted(std::string_view text);
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "archive/modules.hpp"
 #include "core/footprint.hpp"
 #include "core/tensor.hpp"
+#include "formats/torch/records.hpp"
 
 namespace keg::archive {
 namespace {
@@ -37,8 +39,10 @@ const Tensor* Matcher::add(const Path& path, const Tensor& destination) {
   const Tensor* found =
       exact != nullptr && unwrap(*exact).is_tensor() ? &unwrap(*exact).as_tensor() : by_name(path);
   if (found == nullptr && exact != nullptr) {
-    refuse(Code::kMismatch, fmt::format("expected a tensor at {}, found a {}", describe(path),
-                                        to_string(unwrap(*exact).kind())));
+    refuse(Code::kMismatch,
+           fmt::format("expected a tensor at {}, found a {}", describe(path),
+                       formats::torch::is_meta_tensor(*exact) ? "meta tensor, which has no values"
+                                                              : to_string(unwrap(*exact).kind())));
   }
   if (found == nullptr) {
     unmatched_.emplace_back(path, &destination);
@@ -125,7 +129,8 @@ void Matcher::refuse(Code code, const std::string& problem) const {
 }
 
 std::vector<engine::Copy> match_tensors(const Value& source, const Value& destination) {
-  Matcher matcher(source);
+  const std::optional<Value> states = with_state_dicts(source, destination);
+  Matcher matcher(states ? *states : source);
   for_each_leaf(destination, [&](const Path& path, const Value& leaf) {
     if (leaf.is_tensor()) matcher.add(path, leaf.as_tensor());
   });

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "archive/match.hpp"
+#include "archive/modules.hpp"
 
 // Which stored values go where, and which are left over. docs/python.md has the rules.
 namespace keg::archive {
@@ -278,7 +279,8 @@ class Planner {
 
 Restoration plan_restoration(const Value& source, const Value& destination, const std::string& file,
                              bool strict) {
-  return Planner(source, destination, file).plan(strict);
+  const std::optional<Value> states = with_state_dicts(source, destination);
+  return Planner(states ? *states : source, destination, file).plan(strict);
 }
 
 }  // namespace keg::archive

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "core/text.hpp"
+#include "formats/torch/records.hpp"
 
 namespace keg::formats {
 namespace {
@@ -40,6 +41,13 @@ class Flattener {
     if (kind == Kind::kTensor) return add(value.as_tensor());
     if (kind == Kind::kRecord) {
       const Record& record = value.as_record();
+      if (const std::string_view tensor = torch::as_one_tensor(value); !tensor.empty())
+        return refuse(fmt::format("{} at {}", tensor, describe(path_)));
+      if (std::optional<Map> state = torch::state_dict_of(value)) {
+        refuse(fmt::format("more than the state_dict() of the module at {}", describe(path_)));
+        if (!state->empty()) visit(std::move(*state));
+        return;
+      }
       if (const Value* object = record.type == "pickle.WithState" ? record.value.find("object") : nullptr) {
         refuse(fmt::format("the attributes of the value at {}", describe(path_)));
         return visit(*object);

@@ -39,9 +39,15 @@ def wants_mapping(backend: str) -> bool:
     return backend == "mmap"
 
 
+def _plain(text: Any) -> Any:
+    """The stock library takes any subclass of str, such as NumPy's or an enum, for the text in it."""
+    return str.__str__(text) if isinstance(text, str) else text
+
+
 def checked_tensors(
-    tensors: Mapping[str, Any], kinds: tuple[type, ...], metadata: Mapping[str, str] | None
+    tensors: Mapping[str, Any], kinds: tuple[type, ...], plain: Callable[[Any], Any]
 ) -> dict[str, Any]:
+    """`plain` gives the values of a tensor of those kinds, without its subclass."""
     if not isinstance(tensors, Mapping):
         raise make_error("invalid_argument", f"expected a dict of tensors, not {type(tensors).__name__}")
     for name, tensor in tensors.items():
@@ -51,10 +57,23 @@ def checked_tensors(
             raise make_error(
                 "invalid_argument", f"expected a {kinds[0].__name__} at {name!r}, not {type(tensor).__name__}"
             )
-    for key, text in (metadata or {}).items():
+    return _with_plain_keys({name: plain(tensor) for name, tensor in tensors.items()})
+
+
+def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str] | None:
+    if metadata is None:
+        return None
+    for key, text in metadata.items():
         if not isinstance(key, str) or not isinstance(text, str):
             raise make_error("unsupported", f"metadata must map str to str, not {key!r} to {text!r}")
-    return dict(tensors)
+    return _with_plain_keys({key: _plain(text) for key, text in metadata.items()})
+
+
+def _with_plain_keys(entries: dict[str, Any]) -> dict[str, Any]:
+    found = {_plain(key): value for key, value in entries.items()}
+    if len(found) < len(entries):
+        raise make_error("invalid_argument", "two keys have the same text")
+    return found
 
 
 def untied(arrays: dict[str, Any], copy: Callable[[Any], Any]) -> dict[str, Any]:
@@ -118,7 +137,7 @@ class safe_open:
         return self._file.metadata or None
 
     def get_tensor(self, name: str) -> Any:
-        return self._file.read(name)
+        return self._file.read(_plain(name))
 
     def get_tensors(self) -> dict[str, Any]:
         return untied(
@@ -126,4 +145,4 @@ class safe_open:
         )
 
     def get_slice(self, name: str) -> PySafeSlice:
-        return PySafeSlice(self._file[name])
+        return PySafeSlice(self._file[_plain(name)])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import _calls
 from .._places import Path
-from ._open import checked_tensors, safe_open, untied, wants_mapping
+from ._open import checked_metadata, checked_tensors, safe_open, untied, wants_mapping
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
@@ -19,7 +19,9 @@ _KINDS = (np.ndarray, np.generic)
 def save(tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None) -> bytes:
     """Returns the bytes of a safetensors file."""
     return _calls.dumps(
-        checked_tensors(tensor_dict, _KINDS, metadata), format="safetensors", metadata=metadata
+        checked_tensors(tensor_dict, _KINDS, np.asarray),
+        format="safetensors",
+        metadata=checked_metadata(metadata),
     )
 
 
@@ -31,8 +33,8 @@ def save_file(
     durable: bool = True,
 ) -> None:
     """Writes a safetensors file atomically. Unlike the stock library it syncs, unless `durable` is off."""
-    arrays = checked_tensors(tensor_dict, _KINDS, metadata)
-    _calls.save(arrays, filename, format="safetensors", metadata=metadata, durable=durable)
+    arrays = checked_tensors(tensor_dict, _KINDS, np.asarray)
+    _calls.save(arrays, filename, format="safetensors", metadata=checked_metadata(metadata), durable=durable)
 
 
 def load(data: bytes) -> dict[str, NDArray[Any]]:

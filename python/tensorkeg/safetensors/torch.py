@@ -7,7 +7,7 @@ import torch
 
 from .. import _calls
 from .._places import Path
-from ._open import checked_tensors, safe_open, untied, wants_mapping
+from ._open import checked_metadata, checked_tensors, safe_open, untied, wants_mapping
 
 __all__ = [
     "load",
@@ -22,10 +22,17 @@ __all__ = [
 ]
 
 
+def _without_subclass(tensor: torch.Tensor) -> torch.Tensor:
+    # One that dispatches its own operations, such as a DTensor, need not hold its values in its storage.
+    if type(tensor) is torch.Tensor or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return tensor
+    return tensor.as_subclass(torch.Tensor)
+
+
 def save(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
     """Returns the bytes of a safetensors file."""
-    checked = checked_tensors(tensors, (torch.Tensor,), metadata)
-    return _calls.dumps(checked, format="safetensors", metadata=metadata)
+    checked = checked_tensors(tensors, (torch.Tensor,), _without_subclass)
+    return _calls.dumps(checked, format="safetensors", metadata=checked_metadata(metadata))
 
 
 def save_file(
@@ -39,8 +46,8 @@ def save_file(
 
     Tensors need not be contiguous. Those that share memory are each written in full: see `save_model`.
     """
-    checked = checked_tensors(tensors, (torch.Tensor,), metadata)
-    _calls.save(checked, filename, format="safetensors", metadata=metadata, durable=durable)
+    checked = checked_tensors(tensors, (torch.Tensor,), _without_subclass)
+    _calls.save(checked, filename, format="safetensors", metadata=checked_metadata(metadata), durable=durable)
 
 
 def load(data: bytes) -> dict[str, torch.Tensor]:

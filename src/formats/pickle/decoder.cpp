@@ -17,9 +17,7 @@ constexpr std::size_t kLongestPath = 1024;
 
 bool has_string(Item item) { return item.kind >= Item::kBigInt && item.kind <= Item::kGlobal; }
 
-const void* address(Item item) {
-  return item.kind >= Item::kObject ? static_cast<const void*>(item.object) : item.list;
-}
+bool has_long_string(Item item) { return has_string(item) && Size{.bytes = item.string->size()}.is_large(); }
 
 Item as_item(Item::Kind kind, const std::vector<Item>& list) {
   return {.kind = kind, .list = const_cast<std::vector<Item>*>(&list)};
@@ -32,10 +30,30 @@ bool is_empty(Item item) {
          ((item.kind == Item::kDict || item.kind == Item::kTuple) && item.list->empty());
 }
 
+bool is_sequence_or_none(Item item) {
+  return item.kind == Item::kList || item.kind == Item::kTuple || item.kind == Item::kNone;
+}
+
 bool holds_tensor(const Value& value) {
   bool found = false;
   for_each_tensor(value, [&](const Tensor&) { found = true; });
   return found;
+}
+
+// What is large in an instance is not copied.
+Size as_held(Size size, bool is_in_instance) { return is_in_instance && size.is_large() ? Size() : size; }
+
+// The records that stand for Python's own types. Any other call of one must not pass for its value.
+bool is_decoded_type(std::string_view type) {
+  constexpr std::string_view kTypes[] = {"collections.OrderedDict",
+                                         "collections.Counter",
+                                         "collections.defaultdict",
+                                         "collections.deque",
+                                         "dict",
+                                         "set",
+                                         "frozenset",
+                                         "bytearray"};
+  return std::ranges::count(kTypes, type) != 0;
 }
 
 Bytes to_bytes(std::string_view text) { return {as_bytes(text).begin(), as_bytes(text).end()}; }
@@ -44,6 +62,7 @@ Bytes to_bytes(std::string_view text) { return {as_bytes(text).begin(), as_bytes
 
 Value Decoder::decode(const Graph& graph, std::string name) {
   path_ = std::move(name);
+  repeats_.allow_for(graph.opcodes());
   Sizes sizes;
   least_size(graph.root(), 0, sizes);
   unmeasured_root_ = graph.root();
@@ -55,7 +74,7 @@ Value Decoder::decode(const Graph& graph, std::string name) {
 
 // A bound from below on what an item expands to, in time linear in the pickle. It refuses a pickle that
 // multiplies shared lists before any is copied.
-Decoder::Size Decoder::least_size(Item item, std::uint64_t depth, Sizes& known) {
+Size Decoder::least_size(Item item, std::uint64_t depth, Sizes& known) {
   if (item.kind < Item::kList || item.kind == Item::kPersistent) {
     return {.bytes = has_string(item) ? item.string->size() : 0};
   }
@@ -72,7 +91,7 @@ Decoder::Size Decoder::least_size(Item item, std::uint64_t depth, Sizes& known) 
   Size size;
   const auto add = [&](std::span<const Item> items, std::size_t step) {
     for (std::size_t i = step - 1; i < items.size(); i += step) {
-      const Size part = least_size(items[i], depth + 1, known);
+      const Size part = as_held(least_size(items[i], depth + 1, known), is_instance(item));
       size.values += part.values;
       size.bytes += part.bytes;
       if (size.values > limits_.max_entries) count_values(size.values);
@@ -91,7 +110,7 @@ Decoder::Size Decoder::least_size(Item item, std::uint64_t depth, Sizes& known) 
 
 // What an item would take if nothing in it were shared, with the arguments of calls. Not all of those reach
 // the tree, so only a size far past the limits is refused.
-Decoder::Size Decoder::unshared_size(Item item, std::uint64_t depth, Sizes& known) {
+Size Decoder::unshared_size(Item item, std::uint64_t depth, Sizes& known) {
   constexpr std::uint64_t kSlack = 16;
   if (item.kind < Item::kList) return {.bytes = has_string(item) ? item.string->size() : 0};
   if (depth / 4 > limits_.max_depth) return {};
@@ -102,7 +121,7 @@ Decoder::Size Decoder::unshared_size(Item item, std::uint64_t depth, Sizes& know
   Size size;
   const auto add = [&](std::span<const Item> items) {
     for (const Item& part : items) {
-      const auto [values, bytes] = unshared_size(part, depth + 1, known);
+      const auto [values, bytes] = as_held(unshared_size(part, depth + 1, known), is_instance(item));
       size.values += values;
       size.bytes += bytes;
       if (size.values / kSlack > std::max(limits_.max_entries, kManyValues)) count_values(size.values);
@@ -113,7 +132,8 @@ Decoder::Size Decoder::unshared_size(Item item, std::uint64_t depth, Sizes& know
     add(*item.list);
   } else {
     const Object& object = *item.object;
-    add(std::array{object.callable, object.args, object.keywords, object.state});
+    add(std::array{object.callable, object.args, object.keywords});
+    add(is_instance(item) ? *object.state.list : std::span(&object.state, 1));
     add(object.appended);
     add(object.pairs);
   }
@@ -141,17 +161,30 @@ Value Decoder::child(std::string_view key, Item item) {
   const std::size_t length = path_.size();
   if (length < kLongestPath)
     path_.append(length == 0 ? "" : ".").append(key.substr(0, kLongestPath - length));
-  Value value = inside(item);
+  Value value = visit(item, key);
   path_.resize(length);
   return value;
 }
 
-Value Decoder::inside(Item item) {
+Value Decoder::inside(Item item) { return visit(item, {}); }
+
+Value Decoder::visit(Item item, std::string_view key) {
   count_values(1);
   if ((++values_ > kManyValues || bytes_ > kManyBytes) && unmeasured_root_.kind != Item::kNone) {
     Sizes sizes;
     unshared_size(std::exchange(unmeasured_root_, {}), 0, sizes);
   }
+  const bool is_container = item.kind >= Item::kList && item.kind != Item::kPersistent;
+  if (!is_container && !has_long_string(item)) return contents(item);
+  if (const auto mention = repeats_.enter(item, key, path_, {values_, bytes_}))
+    return Record{std::string(mention->type), copy(mention->path)};
+  tally_.check_depth(repeats_.depth() - 1);
+  Value value = contents(item);
+  count_bytes(repeats_.leave(path_, {values_, bytes_}, unwrap(value).is_tensor()));
+  return value;
+}
+
+Value Decoder::contents(Item item) {
   switch (item.kind) {
     case Item::kNone:
       return {};
@@ -175,22 +208,6 @@ Value Decoder::inside(Item item) {
       return global(copy(*item.string));
     case Item::kPersistent:
       return persistent(item.object->args);
-    default:
-      break;
-  }
-  for (const auto& [container, length] : enclosing_) {
-    if (container == address(item))
-      return Record{"pickle.Cycle", copy(std::string_view(path_).substr(0, length))};
-  }
-  tally_.check_depth(enclosing_.size());
-  enclosing_.emplace_back(address(item), path_.size());
-  Value value = container(item);
-  enclosing_.pop_back();
-  return value;
-}
-
-Value Decoder::container(Item item) {
-  switch (item.kind) {
     case Item::kList:
       return list(*item.list);
     case Item::kTuple:
@@ -210,7 +227,9 @@ List Decoder::list(std::span<const Item> items) {
   List values;
   values.reserve(items.size());
   for (const Item& item : items) {
-    values.push_back(item.kind < Item::kList ? inside(item) : child(std::to_string(values.size()), item));
+    values.push_back(item.kind < Item::kList && !has_long_string(item)
+                         ? inside(item)
+                         : child(std::to_string(values.size()), item));
   }
   return values;
 }
@@ -292,19 +311,28 @@ Value Decoder::ordered_dict(const Object& object) {
 
 std::optional<Value> Decoder::known(std::string_view type, const Object& object) {
   const Item args = object.args;
+  const std::size_t count = args.items().size();
   const auto name = [&] { return std::string(type); };
-  if (type == "collections.OrderedDict" && (args.list->empty() || args[0].kind == Item::kList)) {
+  if (!is_empty(object.keywords)) return {};
+  if (type == "collections.OrderedDict" && (count == 0 || args[0].kind == Item::kList)) {
     return with_attributes(name(), ordered_dict(object), object.state);
   }
   if (object.state.kind != Item::kNone) return {};
-  if (type == "collections.Counter" && args[0].kind == Item::kDict) return Record{name(), inside(args[0])};
-  if (type == "collections.defaultdict" && (args[0].kind == Item::kGlobal || args[0].kind == Item::kNone)) {
-    return Record{name(), dict(object.pairs), args[0].kind == Item::kNone ? Value() : copy(args[0].global())};
+  if (type == "collections.defaultdict" && count <= 1) {
+    if (args[0].kind == Item::kObject) return with_attributes(name(), dict(object.pairs), args[0]);
+    return Record{name(), dict(object.pairs),
+                  args[0].kind == Item::kGlobal ? copy(args[0].global()) : Value()};
   }
-  if (type == "collections.deque" && args[1].kind <= Item::kInt) {
+  if (!object.pairs.empty()) return {};
+  if (type == "collections.deque" && args[1].kind <= Item::kInt && is_sequence_or_none(args[0]) &&
+      (object.appended.empty() || args[0].items().empty())) {
     return Record{name(), list(object.appended.empty() ? args[0].items() : object.appended), inside(args[1])};
   }
-  if ((type == "set" || type == "frozenset") && args[0].kind == Item::kList)
+  if (!object.appended.empty()) return {};
+  if (type == "collections.Counter" && count == 0) return Record{name(), Map()};
+  if (type == "collections.Counter" && args[0].kind == Item::kDict)
+    return Record{name(), dict(*args[0].list)};
+  if ((type == "set" || type == "frozenset") && is_sequence_or_none(args[0]))
     return Record{name(), list(args[0].items())};
   if (type == "bytearray") {
     if (args.list->empty()) return Record{name(), Bytes()};
@@ -327,12 +355,14 @@ Value Decoder::object(const Object& object) {
     return std::move(*value);
   }
 
-  const bool has_callable = type.empty();
   const bool has_args = !is_empty(args);
   const bool has_keywords = !is_empty(object.keywords);
   const bool has_items = !object.pairs.empty();
   const bool has_elements = !object.appended.empty();
   const bool has_state = !is_empty(object.state);
+  const bool is_odd_namespace =
+      type == "argparse.Namespace" && (has_args || has_keywords || has_items || has_elements);
+  const bool has_callable = type.empty() || is_decoded_type(type) || is_odd_namespace;
   std::string name = copy(has_callable ? "pickle.Call" : type);
   if (!has_callable && !has_keywords && has_args + has_items + has_elements + has_state == 1) {
     if (has_items) return Record{std::move(name), dict(object.pairs)};
@@ -340,7 +370,8 @@ Value Decoder::object(const Object& object) {
     return Record{std::move(name), inside(has_args ? args : object.state)};
   }
   Map parts;
-  if (has_callable) parts.insert("callable", child("callable", object.callable));
+  if (has_callable)
+    parts.insert("callable", type.empty() ? child("callable", object.callable) : global(copy(type)));
   if (has_args) parts.insert("args", child("args", args));
   if (has_keywords) parts.insert("keywords", child("keywords", object.keywords));
   if (has_items) parts.insert("items", child("items", as_item(Item::kDict, object.pairs)));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/tree.hpp"
-#include "formats/pickle/graph.hpp"
+#include "formats/pickle/repeats.hpp"
 #include "tensorkeg/value.hpp"
 
 namespace keg::formats::pickle {
@@ -14,7 +14,7 @@ namespace keg::formats::pickle {
 /// Turns a pickle's graph into a tree. It knows Python's own types, and makes a record of any other object.
 /// A subclass adds the types of a library.
 ///
-/// What the pickle shares is repeated, within the limits. A reference to an enclosing value becomes a record.
+/// What the pickle shares is repeated, within the limits, or becomes a record: see `Repeats`.
 class Decoder {
  public:
   /// `file` starts each message, and must outlive the decoder.
@@ -56,16 +56,13 @@ class Decoder {
   const Limits limits_;
 
  private:
-  struct Size {
-    std::uint64_t values = 1;
-    std::uint64_t bytes = 0;
-  };
   using Sizes = std::unordered_map<const void*, Size>;
   Size least_size(Item item, std::uint64_t depth, Sizes& known);
   Size unshared_size(Item item, std::uint64_t depth, Sizes& known);
 
   std::string copy(std::string_view text);
-  Value container(Item item);
+  Value visit(Item item, std::string_view key);
+  Value contents(Item item);
   List list(std::span<const Item> items);
   Value dict(std::span<const Item> pairs);
   Value ordered_dict(const Object& object);
@@ -76,8 +73,7 @@ class Decoder {
   std::uint64_t bytes_ = 0;
   Item unmeasured_root_{};
   std::string path_;
-  /// The containers that are being decoded, with the length of each one's path.
-  std::vector<std::pair<const void*, std::size_t>> enclosing_;
+  Repeats repeats_;
 };
 
 }  // namespace keg::formats::pickle

@@ -19,7 +19,8 @@ std::string dotted_name(std::string_view module, std::string_view name) {
       {"copy_reg", "copyreg"},
       {"numpy.core.multiarray", "numpy._core.multiarray"},
       {"numpy.core.numeric", "numpy._core.numeric"},
-      {"torch.tensor", "torch._tensor"}};
+      {"torch.tensor", "torch._tensor"},
+      {"dill.dill", "dill._dill"}};
   if (module == "__builtin__")
     name = name == "xrange" ? "range" : name == "long" ? "int" : name == "unicode" ? "str" : name;
   for (const auto& [from, to] : kMoved) {
@@ -47,6 +48,8 @@ class Graph::Machine {
     }
     reader_.fail(Code::kLimit, "the pickle has more than {} opcodes (from the limit max_entries)", opcodes_);
   }
+
+  [[nodiscard]] std::uint64_t opcodes() const { return opcodes_; }
 
  private:
   [[noreturn]] void fail(std::string_view problem, Code code = Code::kCorrupt) const {
@@ -130,10 +133,27 @@ class Graph::Machine {
     stack_.resize(first);
   }
 
+  // dill spells Python's own types and NumPy's arrays as calls of its own functions.
+  bool push_from_dill(std::string_view function, Item args) {
+    if (function == "dill._dill._load_type") {
+      constexpr std::size_t kLongest = 32;
+      const std::string_view name = args[0].text() == "PartialType" ? "functools.partial" : args[0].text();
+      if (name.empty() || name.size() > kLongest || name[0] < 'a' || name[0] > 'z') return false;
+      push_string(Item::kGlobal, name);
+      return true;
+    }
+    if (function != "dill._dill._create_array" || args[1].kind != Item::kTuple || args[3].kind != Item::kNone)
+      return false;
+    push({.kind = Item::kObject,
+          .object = &graph_.objects_.emplace_back(Object{args[0], args[1], {}, args[2]})});
+    return true;
+  }
+
   void call(Item keywords) {
     const Item args = pop();
     Item callable = pop();
     if (args.kind != Item::kTuple) fail("a call's arguments are not a tuple");
+    if (push_from_dill(callable.global(), args)) return;
     // torch's older formats give each module class as a persistent id, with its source code.
     if (callable.kind == Item::kPersistent) {
       const Item id = callable.object->args;
@@ -272,7 +292,9 @@ class Graph::Machine {
 };
 
 Graph::Graph(const io::Reader& reader, io::Cursor& cursor, const Limits& limits) {
-  root_ = Machine(*this, reader, cursor, limits).run();
+  Machine machine(*this, reader, cursor, limits);
+  root_ = machine.run();
+  opcodes_ = machine.opcodes();
 }
 
 Graph Graph::of_bytes(const std::string& name, std::span<const std::byte> bytes, const Limits& limits) {

@@ -88,12 +88,14 @@ class Graph {
   Graph(Graph&&) noexcept = default;
 
   [[nodiscard]] Item root() const { return root_; }
+  [[nodiscard]] std::uint64_t opcodes() const { return opcodes_; }
   [[nodiscard]] const std::vector<Item>& persistent_ids() const { return persistent_ids_; }
 
  private:
   class Machine;
 
   Item root_;
+  std::uint64_t opcodes_ = 0;
   std::vector<Item> persistent_ids_;
   std::deque<std::string> strings_;
   std::deque<std::vector<Item>> lists_;

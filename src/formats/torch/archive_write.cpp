@@ -6,6 +6,7 @@
 #include "formats/torch/archive.hpp"
 #include "formats/torch/decoder.hpp"
 #include "formats/torch/output.hpp"
+#include "formats/torch/records.hpp"
 #include "formats/torch/save.hpp"
 
 namespace keg::formats::torch {
@@ -181,6 +182,8 @@ class ArchiveWriter {
 
   void attribute(Class& declared, const std::string& key, const Value& value) {
     const Value& contents = unwrap(value);
+    if (is_meta_tensor(value)) return output_.refuse(as_one_tensor(value));
+    if (contents.is_tensor() && !output_.accepts_wrapped(value)) return;
     const std::string type = script_type(value);
     if (type == "List[str]") return string_vector(declared, key, contents.as_list());
     if (!type.empty()) {

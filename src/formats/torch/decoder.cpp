@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "core/tensor.hpp"
+#include "formats/torch/records.hpp"
 #include "formats/torch/resolve.hpp"
 
 namespace keg::formats::torch {
@@ -127,6 +128,7 @@ std::optional<Value> Decoder::tensor(std::string_view function, const Object& ob
 std::optional<Value> Decoder::parameter(Item data, bool requires_grad, Item state) {
   Value value = inside(data);
   if (value.is_tensor()) value = with(value.as_tensor(), requires_grad);
+  if (is_meta_tensor(value) && value.find({3}) != nullptr) value[3] = requires_grad;
   return with_attributes("torch.nn.Parameter", std::move(value), state);
 }
 
@@ -181,6 +183,7 @@ std::optional<Value> Decoder::rebuilt(std::string_view function, const Object& o
   if (function == "_rebuild_parameter" || function == "_rebuild_parameter_with_state") {
     return parameter(args[0], args[1].is_true(), args[3]);
   }
+  if (function == "_rebuild_meta_tensor_no_storage") return Record{std::string(kMetaTensor), inside(args)};
   if (function == "_rebuild_sparse_tensor") return sparse(args);
   if (function == "_rebuild_qtensor") return quantised(args);
   // Devices that have no storages, such as XLA's, save a copy.

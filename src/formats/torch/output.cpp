@@ -1,7 +1,9 @@
 #include "formats/torch/output.hpp"
 
 #include "core/tensor.hpp"
+#include "core/tree.hpp"
 #include "formats/flat.hpp"
+#include "formats/torch/records.hpp"
 
 namespace keg::formats::torch {
 
@@ -22,6 +24,12 @@ bool Output::accepts(const Tensor& tensor) const {
   }
   if (!tensor.attributes().metadata.empty()) refuse("the tensor's own metadata");
   return true;
+}
+
+bool Output::accepts_wrapped(const Value& value) const {
+  const std::string_view what = as_one_tensor(value);
+  if (!what.empty()) refuse(what);
+  return what.empty() && accepts(unwrap(value).as_tensor());
 }
 
 void Output::geometry(const Tensor& tensor, const ScalarType* storage_type) {

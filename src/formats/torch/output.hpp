@@ -26,6 +26,8 @@ class Output {
   void refuse(std::string_view what) const;
   /// Whether the tensor can be written. If not, it has been refused.
   [[nodiscard]] bool accepts(const Tensor& tensor) const;
+  /// The same for a tensor in records, whose classes and attributes may be lost.
+  [[nodiscard]] bool accepts_wrapped(const Value& value) const;
 
   /// Pickles a tensor's first arguments: the storage, of this type, and the offset, sizes and strides.
   void geometry(const Tensor& tensor, const ScalarType* storage_type);

@@ -4,6 +4,7 @@
 
 #include "core/tree.hpp"
 #include "formats/torch/output.hpp"
+#include "formats/torch/records.hpp"
 #include "formats/torch/zipped.hpp"
 
 namespace keg::formats::torch {
@@ -52,6 +53,15 @@ std::string_view text_at(const Value& map, const Key& key) {
   return value != nullptr && value->kind() == Kind::kString ? value->as_string() : std::string_view();
 }
 
+bool are_meta_arguments(const Value& value) {
+  if (value.kind() != Kind::kTuple || value.as_list().size() != 4) return false;
+  const List& arguments = value.as_list();
+  const auto is_shape = [](const Value& sizes) { return all_items(sizes, Kind::kTuple, is_int); };
+  return is_record(arguments[0], "torch.dtype") && unwrap(arguments[0]).kind() == Kind::kString &&
+         type_named(unwrap(arguments[0]).as_string()) != nullptr && is_shape(arguments[1]) &&
+         is_shape(arguments[2]) && arguments[3].kind() == Kind::kBool;
+}
+
 /// Pickles a tree with only the classes and functions that `weights_only` allows.
 class Saver {
  public:
@@ -63,7 +73,7 @@ class Saver {
  private:
   bool accepts(const Value& value) {
     const Value& contents = unwrap(value);
-    if (contents.is_tensor()) return output_.accepts(contents.as_tensor());
+    if (contents.is_tensor()) return output_.accepts_wrapped(value);
     if (contents.kind() == Kind::kString) return accepts_text(contents.as_string());
     if (!contents.is_big_int() || contents.as_big_int().size() <= pickle::Pickler::kLongestInt) return true;
     output_.refuse("an integer of over 2,040 bits");
@@ -92,6 +102,7 @@ class Saver {
         if (python_object(value) || torch_object(value.as_record())) return;
         output_.refuse(
             fmt::format("the class {}, which weights_only does not allow,", quote(value.as_record().type)));
+        if (std::optional<Map> state = state_dict_of(value)) return accepted(std::move(*state));
         return accepted(value.as_record().value);
       default:
         return pickle_.scalar(value);
@@ -194,6 +205,8 @@ class Saver {
     const auto& [type, contents, extra] = record;
     if (contents.is_tensor())
       return are_attributes(extra) && tensor_object(type, contents.as_tensor(), extra);
+    if (is_record(contents, kMetaTensor)) return are_attributes(extra) && meta_object(type, contents, extra);
+    if (type == kMetaTensor) return extra.is_null() && meta_tensor(contents);
     if (!extra.is_null()) return false;
     if (type == "torch.Size" && all_items(contents, Kind::kTuple, is_int))
       return call("torch", "Size", contents);
@@ -223,6 +236,38 @@ class Saver {
       if (type != "numpy.scalar" && type != "torch.Tensor") return false;
       tensor(data);
       return true;
+    }
+    if (!attributes.is_null()) accepted(attributes);
+    pickle_.end_call();
+    return true;
+  }
+
+  bool meta_tensor(const Value& arguments) {
+    if (!are_meta_arguments(arguments)) return false;
+    meta_function();
+    accepted(arguments);
+    pickle_.op(Op::kReduce);
+    return true;
+  }
+
+  void meta_function() { pickle_.global("torch._utils", kMetaTensor.substr(kMetaTensor.rfind('.') + 1)); }
+
+  bool meta_object(std::string_view type, const Value& meta, const Value& attributes) {
+    const Value& arguments = meta.as_record().value;
+    if (!are_meta_arguments(arguments) || !meta.as_record().extra.is_null()) return false;
+    if (type == "torch.nn.Parameter") {
+      pickle_.begin_call("torch._utils",
+                         attributes.is_null() ? "_rebuild_parameter" : "_rebuild_parameter_with_state");
+      meta_tensor(arguments);
+      accepted(arguments[3]);
+      pickle_.call("collections", "OrderedDict");
+    } else if (type == "torch.Tensor" && !attributes.is_null()) {
+      pickle_.begin_call("torch._tensor", "_rebuild_from_type_v2");
+      meta_function();
+      pickle_.global("torch", "Tensor");
+      accepted(arguments);
+    } else {
+      return false;
     }
     if (!attributes.is_null()) accepted(attributes);
     pickle_.end_call();
