@@ -84,8 +84,8 @@ std::string series_of(std::string_view name) {
 
 class Planner {
  public:
-  Planner(const Value& source, const Value& destination, const std::string& file)
-      : source_(source), destination_(destination), matcher_(source, file) {}
+  Planner(const Value& source, const Value& destination, const std::string& file, bool casts)
+      : source_(source), destination_(destination), matcher_(source, file, casts) {}
 
   Restoration plan(bool strict) && {
     visit(destination_, &source_);
@@ -278,9 +278,9 @@ class Planner {
 }  // namespace
 
 Restoration plan_restoration(const Value& source, const Value& destination, const std::string& file,
-                             bool strict) {
+                             const ReadOptions& options) {
   const std::optional<Value> states = with_state_dicts(source, destination);
-  return Planner(states ? *states : source, destination, file).plan(strict);
+  return Planner(states ? *states : source, destination, file, options.cast).plan(options.strict);
 }
 
 }  // namespace keg::archive

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <unordered_map>
 
 #include "core/tree.hpp"
 #include "io/json.hpp"
 #include "sets/folder_names.hpp"
+#include "sets/outline.hpp"
 #include "store/access.hpp"
 
 namespace keg::sets {
@@ -102,6 +102,9 @@ class ShardedIndex final : public formats::Index {
       }
     }
     if (shards_.empty()) index.fail(Code::kCorrupt, "its weight_map is empty");
+    // Another format has the key only because a lone shard was converted.
+    if (shards_.begin()->second.format->name == "keg" && metadata_.find(kOutlineKey) != nullptr)
+      tree_ = fill_outline(take_metadata(kOutlineKey), tree_.as_map(), index);
   }
 
   void verify_framing() const override {
@@ -146,9 +149,11 @@ bool is_shard_index(std::string_view head) {
 }
 
 std::vector<std::string> shards_in_index(const io::Reader& index, const Limits& limits) {
-  std::set<std::string> names;
-  for (auto& [tensor, file] : parse_weight_map(index, limits)) names.insert(std::move(file));
-  return {names.begin(), names.end()};
+  std::vector<std::string> files;
+  for (auto& [tensor, file] : parse_weight_map(index, limits)) files.push_back(std::move(file));
+  std::ranges::sort(files);
+  files.erase(std::unique(files.begin(), files.end()), files.end());
+  return files;
 }
 
 formats::Opened open_index(const File& index, const ReadOptions& options) {

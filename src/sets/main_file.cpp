@@ -104,6 +104,19 @@ class Chooser {
     return stays_inside(name) && store::exists(folder_.child(name));
   }
 
+  // Empty if the index cannot be understood. It then still counts as a model.
+  Names listed_in(const std::string& index) {
+    try {
+      return shards_in_index(*open(index).reader, {.max_header_bytes = 64 << 20});
+    } catch (const Error& error) {
+      if (error.code() != Code::kCorrupt && error.code() != Code::kUnknownFormat &&
+          error.code() != Code::kTruncated && error.code() != Code::kLimit) {
+        throw;
+      }
+      return {};
+    }
+  }
+
   // An index takes in a file that it lists. One whose shards are all gone is what save_pretrained leaves when
   // it saves a single file over them.
   std::optional<File> only_live(const Names& names) {
@@ -111,7 +124,8 @@ class Chooser {
     std::set<std::string> live(names.begin(), names.end());
     for (const std::string& name : names) {
       if (live.size() == 1 || !is_index_name(name)) continue;
-      const Names shards = shards_in_index(*open(name).reader);
+      const Names shards = listed_in(name);
+      if (shards.empty()) continue;
       for (const std::string& shard : shards) {
         if (!is_index_name(shard)) live.erase(shard);
       }
