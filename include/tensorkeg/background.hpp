@@ -17,6 +17,8 @@ namespace keg {
 /// Throws:    Error, if the copy cannot be made. The future has all that `save` throws.
 [[nodiscard]] std::future<void> save_async(const Output& output, Value tree, WriteOptions options = {});
 
+/// Faults in the memory for a copy of such a tree, so that the first save blocks no longer than later ones.
+void reserve_snapshot_memory(const Value& tree);
 /// Frees the memory that is kept between such saves.
 void free_snapshot_memory();
 

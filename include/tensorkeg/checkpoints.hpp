@@ -111,6 +111,9 @@ class Checkpoints {
   /// The same for this rank's part of a step. Together, the ranks' pieces must cover each tensor once.
   void save_pieces(std::int64_t step, const std::vector<Piece>& pieces, const Metrics& metrics = {},
                    const std::optional<WriteOptions>& options = {});
+  /// Faults in the memory for copies of such a state, so that the first saves block no longer than later
+  /// ones.
+  void prepare(const Value& state);
   void wait();
   /// Waits, and returns the failure that the next call will throw, if any.
   [[nodiscard]] std::exception_ptr failure() const;

@@ -3,6 +3,7 @@
 #include "io.hpp"
 #include "module.hpp"
 #include "options.hpp"
+#include "tensorkeg/memory.hpp"
 
 namespace keg::python {
 namespace {
@@ -45,6 +46,14 @@ void bind_background(nb::module_& module) {
       .def("wait_for_turn", &OpenSave::wait_for_turn)
       .def("write", &OpenSave::write)
       .def("close", &OpenSave::close);
+  module.def(
+      "reserve_snapshot_memory",
+      [](nb::handle object, nb::handle given) {
+        const Value tree = to_saved(object, {}, {}, given);
+        without_gil([&] { reserve_snapshot_memory(tree); });
+      },
+      "obj"_a.none(), "options"_a);
+  module.def("free_kept_memory", [] { without_gil(free_kept_memory); });
   module.def("free_snapshot_memory", [] { without_gil(free_snapshot_memory); });
 }
 

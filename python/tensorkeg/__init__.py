@@ -7,8 +7,8 @@
 import importlib
 
 from . import _native
-from ._background import free_snapshot_memory, save_async
-from ._calls import dumps, format_names, load, load_into, loads, save
+from ._background import free_snapshot_memory, reserve_snapshot_memory, save_async
+from ._calls import dumps, format_names, free_kept_memory, load, load_into, loads, save
 from ._channel import Channel, Listener
 from ._errors import Error
 from ._file import File, Verified, open
@@ -41,12 +41,14 @@ __all__ = [
     "decode_message",
     "dumps",
     "format_names",
+    "free_kept_memory",
     "free_snapshot_memory",
     "latest_checkpoint",
     "load",
     "load_into",
     "loads",
     "open",
+    "reserve_snapshot_memory",
     "save",
     "save_async",
 ]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from . import _losses, _native, _pending, _places
 from ._errors import make_error
 from ._file import File
-from ._options import SaveKeywords, write_options
+from ._options import Default, SaveKeywords, write_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -114,6 +114,11 @@ def save_async(
         future.result()
         _losses.raise_earlier_failure()
     return future
+
+
+def reserve_snapshot_memory(obj: Any, *, default: Default | None = None) -> None:
+    """Faults in the memory for a copy of `obj`, so that the first `save_async` blocks no longer than others."""
+    _native.reserve_snapshot_memory(obj, write_options({"default": default}))
 
 
 def free_snapshot_memory() -> None:

@@ -196,6 +196,11 @@ def loads(
     return _native.loads(buffer, load_options(options, framework) if options else None, framework, device)
 
 
+def free_kept_memory() -> None:
+    """Gives the system the pages of dropped arrays, which otherwise wait for the next load or the kernel's need."""
+    _native.free_kept_memory()
+
+
 def format_names() -> list[str]:
     """The names that the `format` options take."""
     return _native.format_names()

@@ -11,6 +11,8 @@ struct Sizes {
   std::uint64_t page;
   /// This much memory gets a mapping of its own, in huge pages.
   std::uint64_t huge_page = 2 << 20;
+  /// The most memory of dropped tensors that waits for the next load.
+  std::uint64_t kept_memory = 0;
   /// Tensors up to `small_tensor` share slabs of about `slab_pages`.
   std::uint64_t small_tensor = 16 << 10;
   std::uint64_t slab_pages = 32;

@@ -12,7 +12,7 @@
 
 #include "core/cancel.hpp"
 #include "core/text.hpp"
-#include "io/system.hpp"
+#include "io/cores.hpp"
 #include "tensorkeg/tasks.hpp"
 
 namespace keg::engine {
@@ -127,7 +127,11 @@ void Control::run(std::size_t count, int threads, const std::function<void(std::
 
   std::vector<std::thread> helpers;
   try {
-    for (int worker = 1; worker < threads; ++worker) helpers.emplace_back(help, worker);
+    for (int worker = 1; worker < threads; ++worker) {
+      // The lock keeps it from ending first: the call would then act on this thread.
+      const std::lock_guard starting(mutex);
+      io::unpin(helpers.emplace_back(help, worker).native_handle());
+    }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started do all the work
   }
   {

@@ -64,8 +64,9 @@ void read_tensors(const std::vector<Tensor*>& tensors, bool verify, Control& con
   sizes.reserve(tensors.size());
   for (const Tensor* tensor : tensors) sizes.push_back(tensor->byte_size());
   std::vector<std::shared_ptr<std::byte>> memory;
+  const io::Pages* pages = nullptr;
   try {
-    memory = io::allocate(sizes);
+    memory = io::allocate(sizes, &pages);
   } catch (const Error& error) {
     Tensor::Impl::of(*tensors[0]).blob->reader->fail(Code::kLimit, "{}", error.what());
   }
@@ -73,7 +74,7 @@ void read_tensors(const std::vector<Tensor*>& tensors, bool verify, Control& con
   std::vector<Range> ranges;
   ranges.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i)
-    ranges.push_back({tensors[i], 0, sizes[i], memory[i].get()});
+    ranges.push_back({tensors[i], 0, sizes[i], memory[i].get(), nullptr, pages});
   read_wholes(std::move(ranges), verify, control);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     std::byte* data = memory[i].get();

@@ -90,6 +90,7 @@ class Reading {
     if (range.size == 0) return;
     assert(is_streamable(*range.tensor) && fits(range.position, range.size, range.tensor->byte_size()));
     assert(range.onto == nullptr || range.onto->byte_size() == range.tensor->byte_size());
+    if (range.pages != nullptr) pages_ = range.pages;
     const Tensor::Impl& tensor = Tensor::Impl::of(*range.tensor);
     if (!tensor.blob) return add_from_memory(range);
 
@@ -319,6 +320,8 @@ class Reading {
     };
 
     const std::uint64_t begin = task.segments[0].stored_offset;
+    for (const Segment& segment : pages_ != nullptr ? task.segments : std::span<const Segment>())
+      pages_->fault_in({segment.to, segment.to != nullptr ? segment.size : 0});
     if (reader == nullptr) return run_all(task.segments, nullptr);
     std::optional<io::Prefetched> bases;
     if (has_remote_bases_) prefetch_bases(task.segments, kBaseBytesEach * request_bytes_, bases.emplace());
@@ -348,6 +351,7 @@ class Reading {
 
   bool verify_;
   Control& control_;
+  const io::Pages* pages_ = nullptr;
   std::span<const std::byte> mapped_;
   std::uint64_t mapped_offset_ = 0;
   std::vector<Segment> segments_;

@@ -7,6 +7,7 @@
 
 #include "engine/blob.hpp"
 #include "engine/control.hpp"
+#include "io/pages.hpp"
 
 namespace keg::engine {
 
@@ -18,6 +19,8 @@ struct Range {
   std::byte* to;  ///< Null: check the bytes and keep none.
   /// A tensor on a device, of the same dtype and shape, that gets the bytes. `to` is then its `data()`.
   const Tensor* onto = nullptr;
+  /// The new memory that `to` lies in, if any. One read has only one such.
+  const io::Pages* pages = nullptr;
 };
 
 /// Whether the tensor's dense form lies at `data()`, for the CPU to read.

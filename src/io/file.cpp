@@ -7,20 +7,16 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <mutex>
 
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
 #include "io/descriptor.hpp"
-#include "io/fork.hpp"
+#include "io/direct.hpp"
 #include "io/memory.hpp"
 #include "io/permissions.hpp"
 
 namespace keg::io {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // A process may have 65,530 mappings by default, and malloc fails when they are used up.
 constexpr int kMostMappings = 16384;
@@ -71,45 +67,19 @@ class FileReader final : public Reader {
     struct stat status{};
     const bool whole = system().fstatat(file_.get(), "", &status, AT_EMPTY_PATH) == 0 &&
                        fits(start_ + offset, size, status.st_size);
-    return whole ? map_pages(offset, size, PROT_READ | PROT_WRITE) : Mapping{};
+    return whole ? map_pages(offset, size) : Mapping{};
   }
 
   Access access(std::uint64_t offset, std::uint64_t size) const override {
-    if (size < sizes().least_direct_read || mostly_cached(offset, size)) return Access::kPieces;
-    const std::lock_guard lock(mutex_);
-    if (!direct_) direct_ = file_.reopen(O_RDONLY | O_DIRECT);
-    direct_pays_ = static_cast<bool>(direct_);
-    started_ = Clock::now();
-    direct_bytes_ = 0;
-    return Access::kUncached;
+    const bool is_cold = size >= sizes().least_direct_read && direct_.begin(start_ + offset, size);
+    return is_cold ? Access::kUncached : Access::kPieces;
   }
 
   const std::byte* read_uncached(std::uint64_t offset, std::uint64_t size, Buffer& buffer) const override {
-    if (!direct_pays_) return nullptr;
-    const std::uint64_t skipped = (start_ + offset) % kAlignment;
-    const std::span<std::byte> pages = buffer.get(round_up(skipped + size, kAlignment));
-    const ssize_t got = uninterrupted(
-        [&] { return system().pread(direct_.get(), pages.data(), pages.size(), start_ + offset - skipped); });
-    if (got < static_cast<ssize_t>(skipped + size)) {
-      // The ordinary read meets a real fault again, and reports it.
-      direct_pays_ = false;
-      return nullptr;
-    }
-    // Going past the cache saves CPU time only. If the disk is the limit, it is better to leave the cache
-    // warm for the next load, or for the other processes that are loading this file now.
-    const std::lock_guard lock(mutex_);
-    direct_bytes_ += size;
-    const std::chrono::duration<double> elapsed = Clock::now() - started_;
-    if (elapsed.count() > 0.25 && static_cast<double>(direct_bytes_) < kSlowDisk * elapsed.count()) {
-      direct_pays_ = false;
-    }
-    return pages.data() + skipped;
+    return direct_.read(start_ + offset, size, buffer);
   }
 
  private:
-  // In bytes a second. Above it, filling the cache can be slower than the disk.
-  static constexpr double kSlowDisk = 0.5e9;
-
   void fill(std::uint64_t offset, std::span<std::byte> out) const override {
     if (const std::size_t got = read_at(file_.get(), start_ + offset, out, name()); got != out.size()) {
       fail(Code::kTruncated, "it had {} bytes when opened, but now ends before offset {}", size(),
@@ -117,11 +87,11 @@ class FileReader final : public Reader {
     }
   }
 
-  Mapping map_pages(std::uint64_t offset, std::uint64_t size, int protection) const {
+  Mapping map_pages(std::uint64_t offset, std::uint64_t size) const {
     if (live_mappings >= kMostMappings) return {};
     const std::uint64_t skipped = (start_ + offset) % getpagesize();
     const std::uint64_t mapped = skipped + size;
-    void* memory = system().mmap(file_.get(), start_ + offset - skipped, mapped, protection,
+    void* memory = system().mmap(file_.get(), start_ + offset - skipped, mapped, PROT_READ | PROT_WRITE,
                                  MAP_PRIVATE | MAP_NORESERVE);
     if (memory == MAP_FAILED) return {};
     ++live_mappings;
@@ -132,31 +102,11 @@ class FileReader final : public Reader {
     return {static_cast<std::byte*>(memory) + skipped, owner, true};
   }
 
-  // For a file that the user may not write, the kernel says that every page is cached.
-  bool mostly_cached(std::uint64_t offset, std::uint64_t size) const {
-    constexpr int kSamples = 32;
-    const Mapping mapping = map_pages(offset, size, PROT_READ);
-    if (mapping.data == nullptr) return true;
-    int cached = 0;
-    for (int i = 0; i < kSamples; ++i) {
-      std::byte* at = mapping.data + size / kSamples * i + size / kSamples / 2;
-      unsigned char state = 1;
-      ::mincore(at - reinterpret_cast<std::uintptr_t>(at) % getpagesize(), 1, &state);
-      cached += state & 1;
-    }
-    return 2 * cached >= kSamples;
-  }
-
   Fd file_;
   std::uint64_t start_;
   std::optional<FileId> id_;
   std::uint64_t stamp_ = 0;
-
-  mutable Mutex mutex_;
-  mutable Fd direct_;
-  mutable std::atomic<bool> direct_pays_{false};
-  mutable Clock::time_point started_;
-  mutable std::uint64_t direct_bytes_ = 0;
+  mutable DirectReads direct_{file_};
 };
 
 AtPath open_at_once(int folder, const std::string& name, const std::string& path) {

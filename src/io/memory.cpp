@@ -11,12 +11,13 @@
 
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
-#include "core/text.hpp"
 #include "io/fork.hpp"
-#include "tensorkeg/io.hpp"
+#include "io/kept_pages.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
+
+#include <array>
 #else
 #define ASAN_POISON_MEMORY_REGION(address, size)
 #define ASAN_UNPOISON_MEMORY_REGION(address, size)
@@ -26,10 +27,6 @@ namespace keg::io {
 namespace {
 
 constexpr std::uint64_t kLine = 64;
-
-[[noreturn]] void out_of_memory(std::uint64_t size) {
-  throw Error(Code::kLimit, fmt::format("out of memory: {} bytes are needed", size), ENOMEM);
-}
 
 std::byte* align(void* memory, std::uint64_t alignment) {
   const auto address = reinterpret_cast<std::uintptr_t>(memory);
@@ -43,89 +40,88 @@ std::shared_ptr<std::byte> from_heap(std::uint64_t size, std::uint64_t alignment
   return {align(memory, alignment), [memory](std::byte*) { std::free(memory); }};
 }
 
-// Huge pages are several times cheaper to fault in.
-std::shared_ptr<std::byte> from_huge_pages(std::uint64_t size) {
-  const std::uint64_t mapped = size + sizes().huge_page;
-  void* memory = ::mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) out_of_memory(size);
-  std::byte* start = align(memory, sizes().huge_page);
-  prefer_huge_pages({start, size});
-  return {start, [memory, mapped](std::byte*) {
-            ASAN_UNPOISON_MEMORY_REGION(memory, mapped);
-            ::munmap(memory, mapped);
-          }};
-}
-
 // One allocation, handed out in blocks of whole pages. No two blocks share a page, and nothing goes back to
 // the system but blocks that were released, so no live byte can be touched.
 class Arena {
  public:
   explicit Arena(std::uint64_t size)
-      : memory_(size >= sizes().huge_page ? from_huge_pages(size) : from_heap(size, sizes().page)),
+      : pages_(size >= sizes().huge_page ? take_pages(size) : nullptr),
+        memory_(pages_ ? std::shared_ptr<std::byte>(pages_, pages_->data()) : from_heap(size, sizes().page)),
         size_(size) {}
-  ~Arena() { ASAN_UNPOISON_MEMORY_REGION(memory_.get(), size_); }
+  ~Arena() {
+    ASAN_UNPOISON_MEMORY_REGION(memory_.get(), size_);
+    if (!pages_) return;
+    for (const Range run : runs_) give_back(run, huge_pages_in(run));
+    offer_pages(*pages_);
+  }
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  static std::shared_ptr<std::byte> take(const std::shared_ptr<Arena>& arena, std::uint64_t size) {
-    const Pages block{arena->taken_, arena->taken_ + round_up(size, sizes().page)};
+  static std::shared_ptr<std::byte> take(const std::shared_ptr<Arena>& arena, std::uint64_t size,
+                                         bool is_slab) {
+    const Range block{arena->taken_, arena->taken_ + round_up(size, sizes().page)};
     arena->taken_ = block.end;
     assert(block.end <= arena->size_);
     std::byte* data = arena->memory_.get() + block.begin;
     ASAN_POISON_MEMORY_REGION(data + size, block.end - block.begin - size);
-    return {data, [arena, block](std::byte*) { arena->release(block); }};
+    return {data, [arena, block, is_slab](std::byte*) { arena->release(block, is_slab); }};
   }
 
+  [[nodiscard]] const Pages* pages() const { return pages_.get(); }
+
  private:
-  struct Pages {
+  struct Range {
     std::uint64_t begin = 0;
     std::uint64_t end = 0;
   };
 
   // Trees are mostly dropped in order, and giving back part of a huge page is slow. So neighbouring blocks
   // join in a run. Its whole huge pages go back at once, and its two ends when a block elsewhere starts a new
-  // run.
-  void release(Pages block) {
+  // run. Slabs lie apart from the other blocks, and have a run of their own.
+  void release(Range block, bool is_slab) {
     if (block.begin == block.end) return;
     ASAN_POISON_MEMORY_REGION(memory_.get() + block.begin, block.end - block.begin);
     const std::lock_guard lock(mutex_);
-    if (mutex_.was_abandoned()) run_ = {};
-    assert(block.end <= run_.begin || block.begin >= run_.end);
-    if (block.begin != run_.end && block.end != run_.begin) {
-      give_back(run_, huge_pages_in(run_));
-      run_ = {block.begin, block.begin};
+    if (mutex_.was_abandoned()) runs_ = {};
+    Range& run = runs_[is_slab ? 1 : 0];
+    assert(block.end <= run.begin || block.begin >= run.end);
+    if (block.begin != run.end && block.end != run.begin) {
+      give_back(run, huge_pages_in(run));
+      run = {block.begin, block.begin};
     }
-    const Pages gone = huge_pages_in(run_);
-    run_ = {std::min(run_.begin, block.begin), std::max(run_.end, block.end)};
-    give_back(huge_pages_in(run_), gone);
+    const Range gone = huge_pages_in(run);
+    run = {std::min(run.begin, block.begin), std::max(run.end, block.end)};
+    give_back(huge_pages_in(run), gone);
   }
 
-  static Pages huge_pages_in(Pages pages) {
+  static Range huge_pages_in(Range pages) {
     const std::uint64_t huge = sizes().huge_page;
-    const Pages inside{round_up(pages.begin, huge), pages.end / huge * huge};
-    return inside.begin < inside.end ? inside : Pages{};
+    const Range inside{round_up(pages.begin, huge), pages.end / huge * huge};
+    return inside.begin < inside.end ? inside : Range{};
   }
 
   // All of `pages` but `gone`, which is empty or lies within them.
-  void give_back(Pages pages, Pages gone) {
+  void give_back(Range pages, Range gone) {
     if (gone.begin == gone.end) gone = {pages.end, pages.end};
-    for (const auto [begin, end] : {Pages{pages.begin, gone.begin}, Pages{gone.end, pages.end}}) {
+    for (const auto [begin, end] : {Range{pages.begin, gone.begin}, Range{gone.end, pages.end}}) {
       if (begin == end) continue;
-      assert(run_.begin <= begin && begin < end && end <= run_.end && (begin | end) % sizes().page == 0);
-      // The kernel would otherwise fill the holes again, to make huge pages around what is left.
-      if (size_ >= sizes().huge_page && !std::exchange(has_holes_, true)) {
-        ::madvise(memory_.get(), size_, MADV_NOHUGEPAGE);
+      assert(begin < end && end <= taken_ && (begin | end) % sizes().page == 0);
+      if (!pages_) {
+        ::madvise(memory_.get() + begin, end - begin, MADV_DONTNEED);
+        continue;
       }
-      ::madvise(memory_.get() + begin, end - begin, MADV_DONTNEED);
+      // The kernel would otherwise fill the holes again, to make huge pages around what is left.
+      pages_->use_huge_pages(false);
+      keep_pages(pages_, begin, end);
     }
   }
 
+  std::shared_ptr<Pages> pages_;  // null if it is on the heap
   std::shared_ptr<std::byte> memory_;
   std::uint64_t size_;
   std::uint64_t taken_ = 0;
   Mutex mutex_;
-  Pages run_;
-  bool has_holes_ = false;
+  std::array<Range, 2> runs_{};
 };
 
 // Which block each tensor is in, and where. A block is one tensor, or a slab of small ones. The slabs come
@@ -175,14 +171,15 @@ std::span<std::byte> Buffer::get(std::size_t size) {
         size < sizes().huge_page ? std::max(size, 2 * size_) : round_up(size, 16 * kAlignment);
     data_.reset();
     size_ = 0;
-    data_ = wanted >= sizes().huge_page ? from_huge_pages(wanted)
-                                        : from_heap(wanted, wanted >= kAlignment ? kAlignment : kLine);
+    const auto pages = wanted >= sizes().huge_page ? std::make_shared<Pages>(wanted) : nullptr;
+    data_ = pages ? std::shared_ptr<std::byte>(pages, pages->data())
+                  : from_heap(wanted, wanted >= kAlignment ? kAlignment : kLine);
     size_ = wanted;
   }
   return {data_.get(), size};
 }
 
-std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> wanted) {
+std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> wanted, const Pages** pages) {
   if (wanted.size() == 1 && wanted[0] < sizes().huge_page) return {from_heap(wanted[0], kLine)};
   const Plan plan = plan_blocks(wanted);
   std::uint64_t total = 0;
@@ -192,10 +189,11 @@ std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> 
   }
   const auto arena =
       plan.blocks.size() > 1 || total >= sizes().huge_page ? std::make_shared<Arena>(total) : nullptr;
+  if (pages != nullptr && arena) *pages = arena->pages();
   std::vector<std::shared_ptr<std::byte>> blocks;
   blocks.reserve(plan.blocks.size());
   for (const std::uint64_t size : plan.blocks) {
-    blocks.push_back(arena ? Arena::take(arena, size) : from_heap(size, kLine));
+    blocks.push_back(arena ? Arena::take(arena, size, blocks.size() < plan.slabs) : from_heap(size, kLine));
   }
 
   std::vector<std::shared_ptr<std::byte>> memory;
@@ -211,10 +209,3 @@ std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> 
 }
 
 }  // namespace keg::io
-
-void keg::prefer_huge_pages(std::span<std::byte> memory) {
-  if (memory.size() < sizes().huge_page) return;
-  std::byte* start = io::align(memory.data(), sizes().huge_page);
-  const std::size_t size = (memory.data() + memory.size() - start) / sizes().huge_page * sizes().huge_page;
-  if (size > 0) ::madvise(start, size, MADV_HUGEPAGE);
-}

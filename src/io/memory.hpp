@@ -23,10 +23,14 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-/// Memory for many tensors at once, each aligned to 64 bytes and not initialised. Each tensor's goes back to
-/// the system when it is gone, except that small ones share slabs, and that up to two huge pages wait for
-/// their neighbours. Throws kLimit if there is no memory.
-std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> wanted);
+class Pages;
+
+/// Memory for many tensors at once, each aligned to 64 bytes and not initialised. Each tensor's is given up
+/// when it is gone, except that small ones share slabs, and that up to four huge pages wait for their
+/// neighbours. `pages` is set if it lies in such a mapping, which lives as long as any of it. Throws kLimit
+/// if there is no memory.
+std::vector<std::shared_ptr<std::byte>> allocate(std::span<const std::uint64_t> wanted,
+                                                 const Pages** pages = nullptr);
 
 /// Faults in part of a file's mapping. False if that fails, where touching it might raise SIGBUS.
 bool populate(std::span<const std::byte> mapped);

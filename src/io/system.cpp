@@ -2,12 +2,10 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <sched.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/sysinfo.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -112,10 +110,5 @@ Fd Fd::open(int folder, const char* path, int flags, mode_t mode) {
 }
 
 Fd Fd::reopen(int flags) const { return open(AT_FDCWD, fmt::format("/proc/self/fd/{}", fd_).c_str(), flags); }
-
-int core_count() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : get_nprocs();
-}
 
 }  // namespace keg::io

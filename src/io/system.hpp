@@ -95,7 +95,4 @@ class Fd {
   int fd_;
 };
 
-/// The cores that this process may run on.
-int core_count();
-
 }  // namespace keg::io

@@ -8,6 +8,7 @@
 #include "archive/endpoints.hpp"
 #include "core/cancel.hpp"
 #include "core/tree.hpp"
+#include "io/cores.hpp"
 #include "io/fork.hpp"
 #include "series/snapshot.hpp"
 
@@ -45,11 +46,16 @@ class SaveQueue {
 
   // `snapshot` is left with the smaller memory, to be freed.
   void leave(const void* save, Snapshot& snapshot) {
+    keep_spare(snapshot);
     const std::lock_guard lock(mutex_);
-    if (snapshot.capacity() > spare_.capacity()) std::swap(snapshot, spare_);
     std::erase(line_, save);
     ++places_left_;
     changed_.notify_all();
+  }
+
+  void keep_spare(Snapshot& snapshot) {
+    const std::lock_guard lock(mutex_);
+    if (snapshot.capacity() > spare_.capacity()) std::swap(snapshot, spare_);
   }
 
   Snapshot take_spare() {
@@ -142,8 +148,16 @@ std::future<void> save_async(const Output& output, Value tree, WriteOptions opti
   QueuedSave queued(std::move(tree), std::move(options));
   // The future keeps the function for as long as it lives, so the place in the queue is moved out of it.
   return std::async(std::launch::async, [to = std::move(anchored), queued = std::move(queued)]() mutable {
+    io::unpin();
     QueuedSave(std::move(queued)).write(to);
   });
+}
+
+void reserve_snapshot_memory(const Value& tree) {
+  series::SaveQueue& queue = series::SaveQueue::of_process();
+  series::Snapshot snapshot = queue.take_spare();
+  snapshot.reserve(series::Snapshot::size_for(tree));
+  queue.keep_spare(snapshot);
 }
 
 void free_snapshot_memory() { series::SaveQueue::of_process().take_spare(); }

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "core/cancel.hpp"
+#include "io/cores.hpp"
 #include "io/fork.hpp"
 #include "series/resume.hpp"
 #include "series/steps.hpp"
@@ -85,6 +86,7 @@ struct Checkpoints::Impl {
       const CancelScope scope(cancelled);
       const Visit visit(*this);
       try {
+        io::unpin();
         writer.write(std::move(step));
         return std::exception_ptr();
       } catch (const std::exception&) {
@@ -133,6 +135,11 @@ void Checkpoints::save_pieces(std::int64_t step, const std::vector<Piece>& piece
                .metrics = metrics,
                .options = options.value_or(impl_->options.write)},
               [&] { return sets::shard_tree(pieces, impl_->folder.name()); });
+}
+
+void Checkpoints::prepare(const Value& state) {
+  const Impl::Turn turn(*impl_, Impl::kWrites);
+  impl_->writer.prepare(series::Snapshot::size_for(state));
 }
 
 void Checkpoints::wait() { const Impl::Turn turn(*impl_, Impl::kLoads); }

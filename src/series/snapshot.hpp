@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "io/pages.hpp"
 #include "tensorkeg/options.hpp"
 
 namespace keg::series {
@@ -13,10 +14,15 @@ class Snapshot {
   /// `keep_origins`, a delta judges each copy by the memory that it came from.
   void take(const std::vector<Tensor*>& tensors, bool keep_origins, const WriteOptions& options);
 
-  [[nodiscard]] std::uint64_t capacity() const { return memory_.byte_size(); }
+  /// The room that the copies of a tree's tensors take.
+  [[nodiscard]] static std::uint64_t size_for(const Value& tree);
+  /// Makes that room now, and faults it in.
+  void reserve(std::uint64_t size, const WriteOptions& options = {});
+
+  [[nodiscard]] std::uint64_t capacity() const { return pages_ ? pages_->size() : 0; }
 
  private:
-  Tensor memory_;
+  std::shared_ptr<const io::Pages> pages_;
 };
 
 }  // namespace keg::series

@@ -173,6 +173,12 @@ void StepWriter::write(Pending step) {
   });
 }
 
+void StepWriter::prepare(std::uint64_t size) {
+  snapshot_.reserve(size);
+  // Once a step is written, the other one holds it.
+  if (options_.full_every > 1 && !last_) base_snapshot_.reserve(size);
+}
+
 void StepWriter::forget() {
   last_.reset();
   snapshot_ = base_snapshot_ = {};

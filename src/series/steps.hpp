@@ -25,6 +25,8 @@ class StepWriter {
 
   /// Refuses what can be refused at once, and replaces the tensors with copies. Every rank calls it.
   void take(Pending& step, const std::function<Value()>& make_tree);
+  /// Makes room for the copies of a state of this size.
+  void prepare(std::uint64_t size);
   /// Writes, commits and prunes. Every rank calls it.
   void write(Pending step);
   /// Frees the snapshots, so the next step is full.

@@ -8,6 +8,7 @@
 
 #include "support/sizes.hpp"
 #include "support/values.hpp"
+#include "tensorkeg/memory.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -43,7 +44,7 @@ void drop_in_turn(const std::vector<std::uint64_t>& wanted, const std::vector<st
 TEST(Memory, DroppingATensorChangesNoOther) {
   std::mt19937 random(1);
   for (const std::uint64_t page : {sizes().page, std::uint64_t{64} << 10}) {
-    const WithSizes chosen({.page = page});
+    const WithSizes chosen({.page = page, .kept_memory = 24 << 20});
     std::vector<std::vector<std::uint64_t>> cases{std::vector<std::uint64_t>(448, 196'608),
                                                   std::vector<std::uint64_t>(204, 200 << 10),
                                                   {0},
@@ -83,6 +84,46 @@ TEST(Memory, KeepsOnlyThePagesOfWhatIsKept) {
   const auto kept = std::ranges::count_if(resident, [](unsigned char state) { return (state & 1) != 0; });
   EXPECT_GE(kept, 5 * 20);
   EXPECT_LE(kept, 5 * 20 + 2 * sizes().huge_page / page);
+}
+
+std::uint64_t resident_bytes(std::byte* start, std::uint64_t size) {
+  std::vector<unsigned char> pages(size / sizes().page);
+  if (::mincore(start, size, pages.data()) != 0) return 0;
+  return sizes().page * std::ranges::count_if(pages, [](unsigned char state) { return (state & 1) != 0; });
+}
+
+TEST(Memory, ServesTheNextLoadOnceAllOfItIsDropped) {
+  free_kept_memory();
+  const WithSizes chosen({.page = sizes().page, .kept_memory = 64 << 20});
+  const std::vector<std::uint64_t> wanted(8, 1 << 20);
+  Memory first = allocate_marked(wanted);
+  std::byte* start = first[0].get();
+  first.resize(1);
+  EXPECT_NE(allocate_marked(wanted)[0].get(), start);
+  EXPECT_EQ(start[0], mark_of(0));
+  free_kept_memory();
+  first.clear();
+  const Memory again = allocate_marked(wanted);
+  EXPECT_EQ(again[0].get(), start);
+
+  // What has been written since is not the kernel's to take, nor ours.
+  ::madvise(start, 8 << 20, MADV_PAGEOUT);
+  free_kept_memory();
+  for (std::size_t i = 0; i < again.size(); ++i)
+    EXPECT_EQ(std::count(again[i].get(), again[i].get() + wanted[i], mark_of(i)), wanted[i]);
+}
+
+TEST(Memory, KeepsNoMoreThanItsBoundAndAddsNothingToAPeak) {
+  free_kept_memory();
+  const WithSizes chosen({.page = sizes().page, .kept_memory = 8 << 20});
+  Memory memory = allocate_marked(std::vector<std::uint64_t>(16, 2 << 20));
+  std::byte* dropped = memory[1].get();
+  memory.resize(1);
+  EXPECT_LE(resident_bytes(dropped, 30 << 20), 8 << 20);
+  const Memory other = allocate_marked({6 << 20});
+  EXPECT_LE(resident_bytes(dropped, 30 << 20), 2 << 20);
+  free_kept_memory();
+  EXPECT_EQ(resident_bytes(dropped, 30 << 20), 0);
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -34,14 +34,17 @@ def test_keeping_a_few_arrays_keeps_little_memory(path):
         [np.broadcast_to(np.uint8(1 + i % 200), 20 << 10) for i in range(20480)], path, durable=False
     )
     code = """
-        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
+        memory = lambda field: int(open("/proc/self/smaps_rollup").read().split(field)[1].split()[0]) >> 10
         got = tensorkeg.load(sys.argv[1])
-        with_all = resident()
+        with_all = memory("Rss:")
         got = got[::100]
-        print((with_all - resident()) >> 20)
+        print(with_all - memory("Rss:") + memory("LazyFree:"))
+        tensorkeg.free_kept_memory()
+        print(with_all - memory("Rss:"))
         print(all((array == 1 + 100 * i % 200).all() for i, array in enumerate(got)))
     """
-    freed, are_whole = run_python(code, path).split()
+    free_to_take, freed, are_whole = run_python(code, path).split()
+    assert int(free_to_take) >= 380
     assert int(freed) >= 385
     assert are_whole == "True"
 

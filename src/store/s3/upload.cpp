@@ -12,6 +12,7 @@
 #include "core/bytes.hpp"
 #include "core/cancel.hpp"
 #include "core/text.hpp"
+#include "io/cores.hpp"
 #include "io/memory.hpp"
 #include "io/stash.hpp"
 #include "store/s3/multipart.hpp"
@@ -134,6 +135,7 @@ class PartSender {
     entries_.emplace_back();
     flight.thread = std::thread([this, &flight] {
       try {
+        io::unpin();
         const std::function<bool()> cancelled = [this] { return must_stop_.load(); };
         const CancelScope scope(cancelled);
         flight.entry = multipart_->put_part(static_cast<int>(flight.index + 1), flight.part.payload());
