@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "archive/modules.hpp"
 #include "archive/names.hpp"
 #include "archive/transform.hpp"
 #include "core/cancel.hpp"
@@ -109,16 +110,19 @@ void cast_all(std::vector<Leaf>& leaves, DType dtype) {
   }
 }
 
+bool goes_by_names(const ReadOptions& options) {
+  return !options.select.empty() || !options.exclude.empty() || !options.rename.empty() ||
+         options.rename_with || options.transform;
+}
+
 }  // namespace
 
-bool has_edits(const ReadOptions& options) {
-  return !options.select.empty() || !options.exclude.empty() || !options.rename.empty() ||
-         options.rename_with || options.dtype || options.transform;
-}
+bool has_edits(const ReadOptions& options) { return goes_by_names(options) || options.dtype; }
 
 Value edited(const Value& tree, const ReadOptions& options, const std::string& file, Results results) {
   if (options.dtype) engine::expect_cast_target(*options.dtype);
-  std::vector<Leaf> leaves = leaves_of(tree);
+  const std::optional<Value> states = goes_by_names(options) ? with_state_dicts(tree) : std::nullopt;
+  std::vector<Leaf> leaves = leaves_of(states ? *states : tree);
   select(leaves, options, file);
   rename(leaves, options, file);
   if (options.dtype) cast_all(leaves, *options.dtype);

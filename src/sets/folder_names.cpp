@@ -56,11 +56,14 @@ bool is_named_as_tensors(std::string_view name) {
 }
 
 bool is_training_state(std::string_view name) {
-  // The Trainer's and accelerate's, torchtune's, and DeepSpeed's.
-  return starts_with_any(name, {"optimizer", "optim.", "optim_", "scheduler", "lr_scheduler", "scaler",
-                                "sampler", "rng_state", "random_states", "training_args", "training_state",
-                                "trainer_state", "recipe_state"}) ||
-         name.find("optim_states") != std::string_view::npos;
+  // Those of the Trainer, accelerate and torchtune, with any rank after them, and DeepSpeed's.
+  constexpr std::string_view kStems[] = {"optim",          "scheduler",   "lr_scheduler",  "scaler",
+                                         "sampler",        "rng_state",   "random_states", "training_args",
+                                         "training_state", "recipe_state"};
+  std::string_view stem = name.substr(0, name.find('.'));
+  stem = stem.substr(0, stem.find_last_not_of("0123456789_-") + 1);
+  return std::ranges::count(kStems, stem) != 0 || stem.starts_with("optimizer") ||
+         stem.ends_with("optim_states");
 }
 
 std::optional<Numbered> Numbered::of(std::string_view name) {

@@ -112,7 +112,8 @@ def test_dtypes_views_and_other_values(tmp_path, options):
     assert_same(found, state)
 
 
-def test_a_sparse_or_quantised_tensor_is_read_as_in_a_single_file(tmp_path):
+@pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")
+def test_a_quantised_tensor_is_read_as_in_a_single_file(tmp_path):
     state = {"q": torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)}
     torch.save(state, tmp_path / "q.pt")
     assert_same(tensorkeg.load(save(state, tmp_path / "c")), tensorkeg.load(tmp_path / "q.pt"))
@@ -126,7 +127,7 @@ def test_keys_that_the_planner_did_not_flatten(tmp_path):
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
-def test_metadata_as_older_releases_wrote_it(folder, monkeypatch, protocol):
+def test_metadata_as_older_releases_wrote_it(folder, protocol):
     """They have no version or storage_meta, and the properties are another module's, without strides."""
     from torch.distributed._shard.sharded_tensor import TensorProperties
 
@@ -151,6 +152,19 @@ def test_the_command(saved, tmp_path):
         assert_same(found[f"model.{name}"], tensor)
     keg("convert", saved / "zstd", tmp_path / "out.keg")
     assert_same(tensorkeg.load(tmp_path / "out.keg"), whole_state())
+
+
+def test_what_is_excluded_is_never_looked_at(folder, tmp_path):
+    with editing(folder) as metadata:
+        place = places(metadata, "model.rows")[0]
+    with open(folder / place.relative_path, "r+b") as file:
+        file.seek(place.offset)
+        file.write(bytes(place.length))
+    options = ["--select", "model.*", "--exclude", "*.rows", "--rename", "model.=", "--dtype", "bf16"]
+    keg("convert", folder, tmp_path / "model", "--to", "safetensors", "--max-shard-size", "1MB", *options)
+    found, expected = tensorkeg.load(tmp_path / "model", framework="torch"), whole_state()["model"]
+    assert set(found) == set(expected) - {"rows"}
+    assert_same(found["columns"], expected["columns"].bfloat16())
 
 
 def test_from_a_store(saved, boto, bucket):
@@ -253,9 +267,10 @@ def drop_description(metadata, item):
 
 
 def overlap(metadata, item):
-    item.chunks[0].sizes, item.chunks[3].sizes = item.chunks[3].sizes, item.chunks[0].sizes
-    item.size = torch.Size([1104, 260])
-    item.chunks[1].sizes = torch.Size([277, 260])
+    index = dcp.metadata.MetadataIndex
+    place = metadata.storage_data.pop(index("model.rows", item.chunks[1].offsets))
+    item.chunks[1].offsets = torch.Size([275, 0])
+    metadata.storage_data[index("model.rows", item.chunks[1].offsets)] = place
 
 
 def shrink(metadata, item):
@@ -290,7 +305,7 @@ def encrypted(metadata, item):
         (drop_all_chunks, "corrupt", ["model.rows", "gap"]),
         (drop_place, "corrupt", ["model.rows", "no file", "[276, 0]"]),
         (drop_description, "corrupt", ["model.rows", "not described"]),
-        (overlap, "corrupt", ["model.rows"]),
+        (overlap, "corrupt", ["model.rows", "pieces overlap"]),
         (shrink, "corrupt", ["model.rows", "does not fit"]),
         (swell, "corrupt", ["model.rows", "cannot hold"]),
         (other_dtype, "corrupt", ["model.rows", "expected i32", "found f32"]),

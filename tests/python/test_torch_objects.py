@@ -96,6 +96,10 @@ def test_convert_gives_the_names_of_state_dict(tmp_path):
     for name, load in (("out.safetensors", safetensors.torch.load_file), ("out.pt", torch.load)):
         keg("convert", tmp_path / "whole.pt", tmp_path / name, "--drop-unsupported")
         assert_equal_states(load(tmp_path / name), source.state_dict())
+    keg("convert", tmp_path / "whole.pt", tmp_path / "out.keg", "--select", "*")
+    assert_equal_states(tensorkeg.load(tmp_path / "out.keg"), source.state_dict())
+    found = tensorkeg.load(tmp_path / "whole.pt", select="1.*", rename={"1.": ""})
+    assert_equal_states(found, source[1].state_dict())
 
 
 class Config:
@@ -143,6 +147,16 @@ def test_plain_data_is_still_copied():
     source, target = model(0), model(1)
     tensorkeg.load_into(io.BytesIO(saved({"model": source, "ema": source})), {"ema": target})
     assert_equal_states(target.state_dict(), source.state_dict())
+
+
+def test_dicts_that_each_hold_a_list_of_all():
+    dicts = [{"w": torch.full((2,), float(i))} for i in range(12)]
+    for one in dicts:
+        one["others"] = list(dicts)
+    data = saved(dicts)
+    assert len(converted(data)) < 16 * len(data)
+    flat = tensorkeg.loads(converted(data, format="safetensors", drop_unsupported=True))
+    assert {float(tensor[0]) for tensor in flat.values()} == set(range(12))
 
 
 def test_submodules_in_a_circle_or_doubled_at_each_level():

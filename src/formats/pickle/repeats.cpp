@@ -1,5 +1,7 @@
 #include "formats/pickle/repeats.hpp"
 
+#include <algorithm>
+
 namespace keg::formats::pickle {
 
 const void* address(Item item) {
@@ -34,9 +36,11 @@ std::optional<Repeats::Mention> Repeats::enter(Item item, std::string_view key, 
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     if (address(steps_[i].item) != address(item)) continue;
     if (i >= top_module) steps_.back().has_circle = true;
+    steps_.back().reach = std::min(steps_.back().reach, i);
     return Mention{"pickle.Cycle", path.substr(0, steps_[i].path_length)};
   }
-  if (const auto first = is_held ? large_.find(address(item)) : large_.end(); first != large_.end()) {
+  if (const auto first = large_.find(address(item));
+      first != large_.end() && (is_held || first->second.is_in_cycle)) {
     const bool is_circular = role == Role::kSubmodule && first->second.has_circle;
     if (is_circular) steps_.back().has_circle = true;
     if (role == Role::kOther || is_circular || total.values > most_values_)
@@ -50,10 +54,13 @@ std::size_t Repeats::leave(std::string_view path, Size total, bool is_tensor) {
   const Step step = steps_.back();
   steps_.pop_back();
   if (step.has_circle && step.role != Role::kOther) steps_.back().has_circle = true;
+  const bool reaches_above = step.reach < steps_.size();
+  if (reaches_above) steps_.back().reach = std::min(steps_.back().reach, step.reach);
   const Size size{total.values - step.total_before.values, total.bytes - step.total_before.bytes};
-  if (!step.is_held || is_tensor || !size.is_large()) return 0;
+  if (!(step.is_held || reaches_above) || is_tensor || !size.is_large()) return 0;
   const auto [first, is_new] = large_.try_emplace(address(step.item));
   first->second.has_circle = first->second.has_circle || step.has_circle;
+  first->second.is_in_cycle = first->second.is_in_cycle || !step.is_held;
   if (is_new) first->second.path = path;
   return is_new ? path.size() : 0;
 }

@@ -28,8 +28,8 @@ bool is_instance(Item item);
 /// Decides what becomes of an item that a pickle refers to again, as a decoder walks its graph.
 ///
 /// Plain data is copied, since its readers expect the values. Instances refer to each other freely, so copies
-/// of what they hold would multiply: there, all that is large appears once. Only the submodules of a torch
-/// module are copied there too, as its state_dict() copies them.
+/// of what they hold would multiply: there, and within a cycle, all that is large appears once. Only the
+/// submodules of a torch module are copied there too, as its state_dict() copies them.
 class Repeats {
  public:
   /// The record that stands for an item, and the path of the item itself.
@@ -61,10 +61,13 @@ class Repeats {
     Size total_before;
     /// Whether its submodules form a circle, so that copies of them would have no end.
     bool has_circle = false;
+    /// The highest step that anything in it refers back to.
+    std::size_t reach = SIZE_MAX;
   };
   struct First {
     std::string path;
     bool has_circle;
+    bool is_in_cycle;  ///< One of plain data.
   };
   [[nodiscard]] Role role_of(Item item, std::string_view key) const;
 
