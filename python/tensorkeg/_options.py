@@ -119,7 +119,8 @@ def _gather(kind: type[_Options], keywords: Mapping[str, Any], others: tuple[str
         options = kind(**keywords)
     except TypeError:
         unknown = next(name for name in keywords if name not in kind._fields)
-        known = ", ".join(name for name in (*kind._fields, *others) if name != "edits")
+        names = kind._fields + others
+        known = ", ".join(name for name in names if name != "edits")
         raise TypeError(f"there is no option {unknown!r}: choose from {known}") from None
     if not (options.limits is None or isinstance(options.limits, Limits)):
         raise make_error(

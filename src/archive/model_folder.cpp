@@ -13,8 +13,8 @@
 #include "core/cancel.hpp"
 #include "engine/derived.hpp"
 #include "sets/catalog.hpp"
+#include "sets/folder_names.hpp"
 #include "sets/index.hpp"
-#include "sets/manifest.hpp"
 
 namespace keg::archive {
 namespace {
@@ -36,7 +36,7 @@ struct ModelPlace {
 
 ModelPlace place_for(const Location& output, const WriteOptions& options) {
   ModelPlace place{output, "model", options.format};
-  if (const std::string name = last_part(output.name()); is_index_name(name)) {
+  if (const std::string name = last_part(output.name()); sets::is_index_name(name)) {
     place.folder = output.sibling(output.is_local() && name == output.key() ? "." : "");
     const auto* format = std::ranges::find_if(
         kShardFormats, [&](auto word) { return name.ends_with(fmt::format(".{}{}", word, kIndexEnd)); });
@@ -73,7 +73,7 @@ void refuse_rivals(const ModelPlace& place, const std::vector<Store::Entry>& ent
     rivals.insert(rivals.end(), {std::string(sets::kManifestName), std::string(sets::kTorchMetadataName),
                                  std::string(sets::kCommitsFolder)});
     if (place.format == "keg")
-      rivals.insert(rivals.end(), {"pytorch_model.bin", "pytorch_model.bin.index.json"});
+      rivals.insert(rivals.end(), std::begin(sets::kOlderNames), std::end(sets::kOlderNames));
   }
   for (const Store::Entry& entry : entries) {
     if (std::ranges::count(rivals, entry.name) == 0) continue;
@@ -277,13 +277,11 @@ class ModelWriter {
 
 }  // namespace
 
-bool is_index_name(std::string_view path) {
-  return path.ends_with(".json") && last_part(path).find(".index.") != std::string::npos;
-}
+bool names_an_index(std::string_view path) { return sets::is_index_name(last_part(path)); }
 
 bool is_folder_of_shards(const Output& output, const WriteOptions& options) {
   const Location* location = Output::Impl::location(output);
-  return location != nullptr && (options.max_shard_size != 0 || is_index_name(location->name()));
+  return location != nullptr && (options.max_shard_size != 0 || names_an_index(location->name()));
 }
 
 void save_shards(const Output& output, const Value& tree, const WriteOptions& given,

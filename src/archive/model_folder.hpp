@@ -17,7 +17,7 @@ struct Provenance {
 };
 
 /// Such as "model.safetensors.index.json" and "model.safetensors.index.fp16.json".
-bool is_index_name(std::string_view path);
+bool names_an_index(std::string_view path);
 
 bool is_folder_of_shards(const Output& output, const WriteOptions& options);
 void save_shards(const Output& output, const Value& tree, const WriteOptions& options,

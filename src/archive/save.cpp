@@ -49,7 +49,7 @@ const formats::Format& check_options(const std::string& name, const WriteOptions
                                      TreeLimits& counted, const formats::Format* kept) {
   const formats::Format* format =
       options.format.empty() ? formats::by_extension(name) : &formats::named(options.format);
-  if (options.max_shard_size != 0 || is_index_name(name)) {
+  if (options.max_shard_size != 0 || names_an_index(name)) {
     fail(Code::kUnsupported,
          "shards and their index are written only by a save or a conversion, to a path or a URL");
   }
