@@ -1,14 +1,11 @@
-"""Saving and loading whole checkpoints, beside other libraries and the machine's own limit.
+"""Saving whole checkpoints, beside other libraries and the machine's own limit. loads.py has the loads.
 
-Each round runs every contestant once, in a new order, and the table gives medians. Every load is followed,
-inside the timing, by reading a value from each page of each tensor, so that a mapping pays for its data too.
+Each round runs every contestant once, in a new order, and the table gives medians.
 """
 
 from __future__ import annotations
 
 import argparse
-import ctypes
-import gc
 import mmap
 import os
 import random
@@ -23,18 +20,13 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-import ztensor
-import ztensor.numpy
-from fastsafetensors import fastsafe_open
+from common import BUILD, peers
 from huggingface_hub import hf_hub_download
-from runai_model_streamer import SafetensorsStreamer
-from tensorizer import TensorDeserializer, TensorSerializer
 
 import tensorkeg
 
 State = dict[str, torch.Tensor]
 Work = Callable[[], object]
-BUILD = Path(__file__).resolve().parents[1] / "build"
 CORES = len(os.sched_getaffinity(0))
 PIECE = 4 << 20
 
@@ -54,34 +46,10 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def evict(path: Path) -> None:
-    with path.open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def warm(path: Path) -> None:
-    raw_read(path, CORES, False)
-
-
-def touch(state: State) -> State:
-    for tensor in state.values():
-        tensor.view(-1)[::1024].sum()
-    return state
-
-
 def huge_pages(size: int) -> memoryview:
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     memory.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(memory)
-
-
-def wake_memory(size: int) -> None:
-    """A virtual machine's host takes back memory that has been free for a second, and is slow to return it.
-
-    Touching as much as the work needs, just before it, keeps that cost off whoever happens to run next.
-    """
-    if size:
-        torch.frombuffer(huge_pages(size + size // 4), dtype=torch.uint8)[::4096] = 1
 
 
 def in_pieces(size: int, threads: int, work: Callable[[Iterator[int]], None]) -> None:
@@ -105,64 +73,6 @@ def raw_write(path: Path, data: memoryview, durable: bool) -> None:
         sync(path)
 
 
-def raw_read(path: Path, threads: int, direct: bool, into: memoryview | None = None) -> State:
-    """A file into one block of memory, or with none given, through small buffers that keep nothing."""
-    descriptor = os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0))
-
-    def work(offsets: Iterator[int]) -> None:
-        scratch = huge_pages(PIECE)
-        for at in offsets:
-            os.preadv(descriptor, [scratch if into is None else into[at : at + PIECE]], at)
-
-    in_pieces(path.stat().st_size, threads, work)
-    os.close(descriptor)
-    return {} if into is None else {"all": torch.frombuffer(into[: len(into) // 4 * 4], dtype=torch.float32)}
-
-
-def raw_scan(path: Path) -> State:
-    """Maps a file and adds up all its bytes, which is the least that any check of a mapping does."""
-    words = torch.from_file(str(path), size=path.stat().st_size // 4, dtype=torch.float32)
-    words.sum()
-    return {"all": words}
-
-
-def savers(state: State) -> dict[str, Callable[[Path], object]]:
-    def with_tensorizer(path: Path) -> None:
-        serializer = TensorSerializer(path)
-        serializer.write_state_dict(state)
-        serializer.close()
-
-    arrays = {name: tensor.numpy() for name, tensor in state.items()}
-    return {
-        "safetensors": lambda path: safetensors.torch.save_file(state, path),
-        "torch": lambda path: torch.save(state, path),
-        "ztensor": lambda path: ztensor.numpy.save_file(arrays, path),
-        "tensorizer": with_tensorizer,
-    }
-
-
-def load_fastsafetensors(path: Path) -> State:
-    with fastsafe_open(str(path), nogds=True, device="cpu") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-
-
-def load_streamer(path: Path) -> State:
-    with SafetensorsStreamer() as streamer:
-        streamer.stream_file(str(path))
-        return {name: tensor.clone() for name, tensor in streamer.get_tensors()}  # its buffer is reused
-
-
-def load_tensorizer(path: Path) -> State:
-    with TensorDeserializer(path, device="cpu") as file:
-        return dict(file)
-
-
-def load_ztensor(path: Path, copy: bool) -> State:
-    with ztensor.open(str(path)) as file:
-        views = {name: torch.from_dlpack(file[name]) for name in file}
-        return {name: view.clone() for name, view in views.items()} if copy else views
-
-
 def race(title: str, size: int, rounds: int, contestants: dict[str, tuple[Work, Work]]) -> None:
     """Each contestant is an untimed preparation and the timed work."""
     times: dict[str, list[float]] = {name: [] for name in contestants}
@@ -170,8 +80,6 @@ def race(title: str, size: int, rounds: int, contestants: dict[str, tuple[Work, 
         for name in random.Random(turn).sample(list(contestants), len(contestants)):
             prepare, work = contestants[name]
             prepare()
-            ctypes.CDLL(None).malloc_trim(0)  # or "new" memory might be what the last contestant freed
-            wake_memory(size)
             start = time.perf_counter()
             result = work()
             times[name].append(time.perf_counter() - start)
@@ -201,83 +109,12 @@ def race_saves(state: State, size: int, folder: Path, rounds: int) -> None:
                 state, path, format="safetensors", durable=d
             ),
         }
-        for name, save in savers(state).items():
-            works[name] = lambda d=durable, save=save: (save(path), d and sync(path))
+        for name, save in peers.SAVERS.items():
+            works[name] = lambda d=durable, save=save: (save(state, path), d and sync(path))
         works["raw write"] = lambda d=durable: raw_write(path, block, d)
         title = "Durable save (peers + fsync)" if durable else "Save, no sync"
         race(title, size, rounds, {name: (clear, work) for name, work in works.items()})
     clear()
-
-
-def race_loads(state: State, size: int, folder: Path, rounds: int) -> None:
-    files = {name: folder / name for name in ("keg", "checked", *savers(state))}
-    tensorkeg.save(state, files["keg"])
-    tensorkeg.save(state, files["checked"], format="safetensors")
-    for name, save in savers(state).items():
-        save(files[name])
-    os.sync()
-
-    stock = safetensors.torch.load_file
-    new_memory: dict[str, tuple[str, Callable[[Path], State]]] = {
-        "tensorkeg .keg": ("keg", tensorkeg.load),
-        "tensorkeg .keg, verify=False": ("keg", lambda path: tensorkeg.load(path, verify=False)),
-        "tensorkeg .safetensors": ("checked", lambda path: tensorkeg.load(path, framework="torch")),
-        "safetensors": ("safetensors", lambda path: {k: v.clone() for k, v in stock(path).items()}),
-        "torch": ("torch", torch.load),
-        "ztensor": ("ztensor", lambda path: load_ztensor(path, True)),
-        "tensorizer": ("tensorizer", load_tensorizer),
-        "fastsafetensors": ("safetensors", load_fastsafetensors),
-        "runai-model-streamer": ("safetensors", load_streamer),
-    }
-    mapped: dict[str, tuple[str, Callable[[Path], State]]] = {
-        "tensorkeg .keg": ("keg", lambda path: tensorkeg.load(path, mmap=True)),
-        "tensorkeg .keg, verify=False": ("keg", lambda path: tensorkeg.load(path, mmap=True, verify=False)),
-        "safetensors": ("safetensors", stock),
-        "torch": ("torch", lambda path: torch.load(path, mmap=True)),
-        "ztensor": ("ztensor", lambda path: load_ztensor(path, False)),
-    }
-    model = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
-
-    def fill_model(path: Path, verify: bool = True, check_first: bool = False) -> State:
-        tensorkeg.load_into(path, model, verify=verify, check_first=check_first)
-        return model
-
-    existing: dict[str, tuple[str, Callable[[Path], State]]] = {
-        "tensorkeg .keg": ("keg", fill_model),
-        "tensorkeg .keg, checked first": ("keg", lambda path: fill_model(path, check_first=True)),
-        "tensorkeg .keg, verify=False": ("keg", lambda path: fill_model(path, verify=False)),
-        "tensorkeg .safetensors": ("checked", fill_model),
-        "safetensors": ("safetensors", lambda path: {k: model[k].copy_(v) for k, v in stock(path).items()}),
-    }
-    for file, load in (*new_memory.values(), *mapped.values(), *existing.values()):
-        loaded = load(files[file])
-        assert all(torch.equal(loaded[name], tensor) for name, tensor in state.items())
-        del loaded
-    # How a file came into the cache decides how many of its pages are huge, and so what mapping it costs.
-    for path in files.values():
-        evict(path)
-
-    keg = files["keg"]
-    room = keg.stat().st_size + PIECE
-    block = huge_pages(room)
-    raw_read(keg, CORES, False, block)
-    rows = [
-        ("Warm load, new memory", warm, new_memory, lambda: raw_read(keg, CORES, False, huge_pages(room))),
-        ("Warm load, existing memory", warm, existing, lambda: raw_read(keg, CORES, False, block)),
-        ("Warm mapping", warm, mapped, lambda: raw_scan(keg)),
-        ("Cold load, new memory", evict, new_memory, lambda: raw_read(keg, 8, True, huge_pages(room))),
-        ("Cold load, existing memory", evict, existing, lambda: raw_read(keg, 8, True, block)),
-    ]
-    for title, prepare, loaders, raw in rows:
-        contestants: dict[str, tuple[Work, Work]] = {
-            name: (
-                lambda f=files[file], p=prepare: (gc.collect(0), p(f)),
-                lambda f=files[file], r=load: touch(r(f)),
-            )
-            for name, (file, load) in loaders.items()
-        }
-        contestants["raw read"] = (lambda p=prepare: p(keg), lambda r=raw: touch(r()))
-        race(title, size, rounds, contestants)
 
 
 def race_open(folder: Path, rounds: int) -> None:
@@ -333,7 +170,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=BUILD, help="on the disk to measure; needs 21 GiB")
     parser.add_argument("--rounds", type=int, default=5)
-    parts = ["mixed", "gpt2", "save", "load", "open", "memory"]
+    parts = ["mixed", "gpt2", "open", "memory"]
     parser.add_argument("--skip", nargs="*", default=[], choices=parts)
     options = parser.parse_args()
 
@@ -353,10 +190,8 @@ def main() -> None:
         state = {key: tensor.clone() for key, tensor in make().items()}
         size = sum(tensor.nbytes for tensor in state.values())
         print(f"\n== {name}: {len(state)} tensors, {size / 2**20:.0f} MiB")
-        for part, run in {"save": race_saves, "load": race_loads}.items():
-            if part not in options.skip:
-                with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-                    run(state, size, Path(folder), options.rounds)
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            race_saves(state, size, Path(folder), options.rounds)
         del state
     if "memory" not in options.skip:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:

@@ -4,7 +4,6 @@ Prints Markdown tables. The first run downloads five models (1.9 GB) and trains 
 """
 
 import argparse
-import ctypes
 import os
 import statistics
 import tempfile
@@ -103,7 +102,6 @@ def as_bytes(data: Any) -> np.ndarray:
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    ctypes.CDLL(None).malloc_trim(0)  # or "new" memory might be what the last codec freed
     start = time.perf_counter()
     result = work(*arguments)
     return time.perf_counter() - start, result

@@ -179,13 +179,17 @@ def race(
 
 
 def write_files(folder: Path) -> None:
+    from common import peers
     from huggingface_hub import hf_hub_download
 
     weights = safetensors.torch.load_file(hf_hub_download("openai-community/gpt2", "model.safetensors"))
     # GPT-2 keeps its attention masks among its weights.
     names = [name for name in weights if not name.endswith(".attn.bias")]
     state = {f"{copy}.{name}": weights[name].bfloat16() for copy in "ab" for name in names}
-    for stem, tensors in {"state": state, "small": {"w": torch.ones(3).bfloat16()}}.items():
+    many = {f"t{i}": torch.full((10 << 10,), i, dtype=torch.bfloat16) for i in range(20_480)}
+    for name, save in peers.SAVERS.items():
+        save(state, folder / f"state.{name}")
+    for stem, tensors in {"state": state, "many": many, "small": {"t0": many["t0"]}}.items():
         tensorkeg.save(tensors, folder / f"{stem}.keg")
         safetensors.torch.save_file(tensors, folder / f"{stem}.safetensors")
     tensorkeg.save(state, folder / "compressed.keg", compression="auto")
@@ -196,11 +200,20 @@ def write_files(folder: Path) -> None:
     print(f"{len(state)} tensors, {(folder / 'state.keg').stat().st_size / 2**20:.0f} MiB")
 
 
+def race_peers(folder: Path, runs: int) -> None:
+    from common import peers
+
+    rows = {name: (load, folder / f"state.{saver}") for name, (load, saver) in peers.LOADERS.items()}
+    rows["safetensors"] = stock, folder / "state.safetensors"
+    race(warm_loads, runs, rows)
+    race(cold_loads, runs, rows)
+
+
 def main() -> None:
     scenes = [warm_loads, cold_loads, as_another_user, four_at_once, mappings, fills, background_saves]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--only", nargs="+", choices=[scene.__name__ for scene in scenes])
+    parser.add_argument("--only", nargs="+", choices=[*(scene.__name__ for scene in scenes), "many", "peers"])
     parser.add_argument("--folder", type=Path, default=common.BUILD, help="on the disk to measure")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
@@ -231,6 +244,15 @@ def main() -> None:
                 print("\nOnly root can load as another user.")
             elif scene.__name__ in (arguments.only or [scene.__name__]):
                 race(scene, arguments.runs, contestants)
+        if "many" in (arguments.only or ["many"]):
+            print("\n20,480 tensors of 20 KiB")
+            many = {
+                "tensorkeg": (tensorkeg.load, folder / "many.keg"),
+                "safetensors": (stock, folder / "many.safetensors"),
+            }
+            race(warm_loads, arguments.runs, many)
+        if "peers" in (arguments.only or ["peers"]):
+            race_peers(folder, min(arguments.runs, 3))
 
 
 if __name__ == "__main__":

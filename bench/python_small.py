@@ -44,14 +44,9 @@ def medians(works: list[Work], runs: int, calls: int = 1) -> list[float]:
     return [statistics.median(taken) for taken in times]
 
 
-def report(work: str, peer: float, ours: float, target: float) -> None:
+def report(work: str, peer: float, ours: float) -> None:
     scale, unit = (1e3, "ms") if peer > 1e-3 else (1e6, "µs")
-    verdict = "met" if peer / ours >= target else "MISSED"
-    print(
-        f"{work:<44}{peer * scale:9.1f} {unit}{ours * scale:9.1f} {unit}{peer / ours:8.2f} x"
-        f"   target {target:.2f} x {verdict}",
-        flush=True,
-    )
+    print(f"{work:<44}{peer * scale:9.1f} {unit}{ours * scale:9.1f} {unit}{peer / ours:8.2f} x", flush=True)
 
 
 def many_tensors(framework: str, folder: Path, count: int, runs: int) -> None:
@@ -70,10 +65,10 @@ def many_tensors(framework: str, folder: Path, count: int, runs: int) -> None:
         lambda: tensorkeg.load(keg),
         lambda: tensorkeg.load(flat, framework=framework),  # type: ignore[arg-type]
     ]
-    for verb, works, target in (("save", saves, 5), ("load", loads, 3)):
+    for verb, works in (("save", saves), ("load", loads)):
         slow, *ours = medians(works, runs)
         for extension, fast in zip((".keg", ".safetensors"), ours, strict=True):
-            report(f"{verb} {count:,} {framework} tensors, {extension}", slow, fast, target)
+            report(f"{verb} {count:,} {framework} tensors, {extension}", slow, fast)
     for path in (keg, flat):
         assert np.array_equal(np.stack(list(tensorkeg.load(path, framework="numpy").values())), rows)
 
@@ -83,7 +78,7 @@ def one_message(framework: str, runs: int) -> None:
     x = make(np.arange(256, dtype=np.float32))
     works: list[Work] = [lambda: peer.load(peer.save({"x": x})), lambda: tensorkeg.loads(tensorkeg.dumps(x))]
     slow, fast = medians(works, runs, calls=2000)
-    report(f"loads(dumps(x)), 1 KiB, {framework}", slow, fast, 3)
+    report(f"loads(dumps(x)), 1 KiB, {framework}", slow, fast)
 
 
 def background_save(folder: Path, mebibytes: int, runs: int) -> None:
@@ -107,7 +102,7 @@ def background_save(folder: Path, mebibytes: int, runs: int) -> None:
             copying.append(copied - start)
             future.result()
     copy = statistics.median(copying[1:])
-    report(f"save_async of {mebibytes} MiB, beside a copy", copy, statistics.median(blocked[1:]), 1 / 1.3)
+    report(f"save_async of {mebibytes} MiB, beside a copy", copy, statistics.median(blocked[1:]))
     print(f"  The first call, which faults its memory in, blocked for {blocked[0] * 1e3:.1f} ms.")
 
 

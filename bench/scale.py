@@ -7,7 +7,6 @@ row is plain writes and reads on one thread, to show what the machine itself doe
 
 import argparse
 import multiprocessing
-import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from common import memory
 
 import tensorkeg
 
@@ -33,12 +33,7 @@ JOBS = {
 }
 
 
-def memory(field: str) -> int:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-
-
-def measured(size: int, work: Callable[[], T]) -> tuple[T, str]:
-    np.ones(size, "u1")  # a virtual machine's host takes back free memory, and is slow to return it
+def measured(work: Callable[[], T]) -> tuple[T, str]:
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = memory("VmRSS")
     start = time.perf_counter()
@@ -68,11 +63,11 @@ def run(way: str, count: int, rows: int, path: Path) -> str:
     tree = state["layers.0.weight"] if format in SINGLE else state
     options: dict[str, Any] = {"format": format, "compression": compression or None, "durable": False}
     if way == "raw":
-        _, saving = measured(size, lambda: raw_save(state, path))
-        loaded, loading = measured(size, lambda: raw_load(state, path))
+        _, saving = measured(lambda: raw_save(state, path))
+        loaded, loading = measured(lambda: raw_load(state, path))
     else:
-        _, saving = measured(size, lambda: tensorkeg.save(tree, path, **options))
-        loaded, loading = measured(size, lambda: tensorkeg.load(path, framework="numpy"))
+        _, saving = measured(lambda: tensorkeg.save(tree, path, **options))
+        loaded, loading = measured(lambda: tensorkeg.load(path, framework="numpy"))
     path.unlink()
     found = {"layers.0.weight": loaded} if format in SINGLE else loaded
     assert found.keys() == state.keys()

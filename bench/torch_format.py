@@ -37,15 +37,14 @@ def seconds(work: Work, before: Work) -> float:
     return taken
 
 
-def compare(name: str, peer: Work, ours: Work, before: Work, runs: int, target: int | None = None) -> None:
+def compare(name: str, peer: Work, ours: Work, before: Work, runs: int) -> None:
     theirs, mine = (
         statistics.median([seconds(work, before) for _ in range(runs + 1)][1:]) for work in (peer, ours)
     )
-    verdict = f"   target {target} x {'met' if theirs / mine >= target else 'MISSED'}" if target else ""
-    print(f"{name:<36}{theirs * 1e3:9.0f} ms{mine * 1e3:9.0f} ms{theirs / mine:8.1f} x{verdict}", flush=True)
+    print(f"{name:<36}{theirs * 1e3:9.0f} ms{mine * 1e3:9.0f} ms{theirs / mine:8.1f} x", flush=True)
 
 
-def rows(name: str, state: dict[str, Any], path: Path, runs: int, target: int | None) -> None:
+def rows(name: str, state: dict[str, Any], path: Path, runs: int) -> None:
     """Saves go to a new file. Both sides load the peer's file, once it has reached the disk."""
     save, load = PEERS[path.suffix]
     compare(
@@ -58,9 +57,7 @@ def rows(name: str, state: dict[str, Any], path: Path, runs: int, target: int | 
     path.unlink()
     save(state, path)
     assert all(np.array_equal(tensor, state[key]) for key, tensor in tensorkeg.load(path).items())
-    compare(
-        f"load {path.suffix}, {name}", lambda: load(path), lambda: tensorkeg.load(path), os.sync, runs, target
-    )
+    compare(f"load {path.suffix}, {name}", lambda: load(path), lambda: tensorkeg.load(path), os.sync, runs)
     path.unlink()
 
 
@@ -74,10 +71,10 @@ def main() -> None:
     small = {f"layers.{i}.bias": torch.rand(16) for i in range(10_000)}
     print(f"{'':<36}{'peer':>12}{'tensorkeg':>12}")
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-        for name, state, target in [("1 GiB", large, 5), ("10,000 tensors", small, None)]:
-            rows(name, state, Path(folder, "state.pt"), args.runs, target)
+        for name, state in [("1 GiB", large), ("10,000 tensors", small)]:
+            rows(name, state, Path(folder, "state.pt"), args.runs)
             arrays = {key: tensor.numpy() for key, tensor in state.items()}
-            rows(name, arrays, Path(folder, "state.npz"), args.runs, None)
+            rows(name, arrays, Path(folder, "state.npz"), args.runs)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <mutex>
+#include <random>
 
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
@@ -51,11 +52,14 @@ bool DirectReads::begin(std::uint64_t offset, std::uint64_t size) {
     if (probe_) ::posix_fadvise(probe_.get(), 0, 0, POSIX_FADV_RANDOM);
     is_prepared_ = true;
   }
-  // Odd pages, since asking may bring one in, and those that readers leave are even.
+  // Asking without mincore may bring the page in. So each reader asks for others, and not for the even ones,
+  // which readers leave.
   const std::uint64_t page = sizes().page;
+  const std::uint64_t part = size / kSamples;
+  std::minstd_rand random(asks_mincore_ ? 1 : std::random_device()());
   int cached = 0;
   for (int i = 0; i < kSamples; ++i)
-    cached += is_cached(((offset + size / kSamples * i + size / kSamples / 2) / page | 1) * page) ? 1 : 0;
+    cached += is_cached(((offset + part * i + random() % part) / page | 1) * page) ? 1 : 0;
   if (2 * cached >= kSamples) return false;
 
   if (!direct_) direct_ = file_.reopen(O_RDONLY | O_DIRECT);

@@ -1,5 +1,6 @@
 """How the package lives in a process: imports, copies, threads, signals and forks."""
 
+import os
 import sys
 import threading
 
@@ -127,3 +128,28 @@ def test_a_call_keeps_no_reference(path):
     tensorkeg.load_into(path, [array, array[::2]], base=[array])
     tensorkeg.save_async([array], path).result()
     assert sys.getrefcount(array) == before
+
+
+@pytest.mark.not_under_asan
+@pytest.mark.parametrize("is_confined", [False, True])
+def test_threads_get_the_cores_of_the_process_when_openmp_has_pinned_the_caller(is_confined, path):
+    tensorkeg.save({"w": np.ones(8 << 20, "f4")}, path, durable=False)
+    given = sorted(os.sched_getaffinity(0))[: 1 if is_confined else None]
+    script = """
+        import io, os, time
+        os.sched_setaffinity(0, map(int, sys.argv[2:]))
+        import torch
+        seen = set()
+
+        class Sink(io.RawIOBase):
+            def write(self, data):
+                time.sleep(0.01)
+                seen.update(os.sched_getaffinity(0))
+                return len(data)
+
+        own = os.sched_getaffinity(0)
+        tensorkeg.save(tensorkeg.open(sys.argv[1]), Sink())
+        print(len(own), own == os.sched_getaffinity(0), sorted(seen))
+    """
+    environment = {**os.environ, "OMP_PROC_BIND": "true", "OMP_PLACES": "threads"}
+    assert run_python(script, path, *given, env=environment) == f"1 True {given}"

@@ -248,6 +248,33 @@ def test_snapshot_memory_is_reused_until_it_is_freed(path):
     assert freed > 48
 
 
+@pytest.mark.not_under_asan
+@pytest.mark.parametrize("through", ["save_async", "Checkpoints"])
+def test_snapshot_memory_can_be_faulted_in_ahead(through, path):
+    script = """
+        state = {"w": np.ones(1 << 23)}
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20
+        run = tensorkeg.Checkpoints(sys.argv[1] + "-run", full_every=2, durable=False)
+        before = resident()
+        run.prepare(state) if sys.argv[2] == "Checkpoints" else tensorkeg.reserve_snapshot_memory(state)
+        ready = resident()
+        for step in (1, 2):
+            state["w"] += 1
+            if sys.argv[2] == "Checkpoints":
+                run.save(step, state)
+                run.prepare(state)
+                assert (run.load(step)["w"] == 1 + step).all()
+            else:
+                tensorkeg.save_async(state, sys.argv[1], durable=False).result()
+        tensorkeg.free_kept_memory()
+        print(ready - before, resident() - ready)
+        run.close()
+    """
+    reserved, growth = map(int, run_python(script, path, through).split())
+    assert reserved >= (127 if through == "Checkpoints" else 63)
+    assert growth < 32
+
+
 def test_a_background_failure_reaches_the_caller(tmp_path):
     nowhere = tmp_path / "missing" / "state.keg"
     with pytest.raises(FileNotFoundError, match="missing"):

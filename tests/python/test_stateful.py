@@ -572,6 +572,11 @@ class Machine(RuleBasedStateMachine):
             sources = {name: live.real[source[name]] for name in live.real}
             tensorkeg._native.read_lazy_into(sources, live.real, tensorkeg._options.ReadOptions())
 
+    @rule(which=picks)
+    def manage_memory(self, which):
+        """Neither may touch an array that lives, or a step that the next delta needs."""
+        self.run.prepare(self.pick(which).real) if which % 2 else tensorkeg.free_kept_memory()
+
     @rule()
     def fork(self):
         """The child sleeps while the parent goes on. Then it checks its arrays, and overwrites them."""
