@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -30,13 +31,23 @@ bool mincore_says(const Fd& file, std::uint64_t offset) {
   return (state & 1) != 0;
 }
 
+// From a disk, on behalf of this thread.
+long blocks_read() {
+  rusage usage{};
+  ::getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_inblock;
+}
+
 }  // namespace
 
 bool DirectReads::is_cached(std::uint64_t offset) const {
   if (asks_mincore_) return mincore_says(file_, offset);
+  // Newer kernels start to read the page, and a fast disk may deliver it before they look again.
+  const long before = blocks_read();
   char byte = 0;
   const iovec one{&byte, 1};
-  return ::preadv2(probe_.get(), &one, 1, static_cast<off_t>(offset), RWF_NOWAIT) >= 0 || errno != EAGAIN;
+  if (::preadv2(probe_.get(), &one, 1, static_cast<off_t>(offset), RWF_NOWAIT) < 0) return errno != EAGAIN;
+  return blocks_read() == before;
 }
 
 void DirectReads::leave_page(std::uint64_t offset) const {
@@ -69,22 +80,20 @@ bool DirectReads::begin(std::uint64_t offset, std::uint64_t size) {
   return true;
 }
 
-bool DirectReads::has_company(std::uint64_t offset, std::uint64_t size) {
+bool DirectReads::was_read(std::uint64_t offset, std::uint64_t size) {
   const std::uint64_t step = sizes().task;
-  for (std::uint64_t at = round_up(offset, step); at < offset + size; at += step) {
-    if (!is_cached(at)) {
-      leave_page(at);
-    } else if (++pages_found_ >= kPagesOfCompany && is_on_.exchange(false)) {
-      for (std::uint64_t ahead = at; ahead < std::min<std::uint64_t>(end_, at + kMostPagesAhead * step);
-           ahead += step)
-        leave_page(ahead);
-    }
+  const std::uint64_t at = round_up(offset, step);
+  if (at >= offset + size) return false;
+  if (!is_cached(at)) return leave_page(at), false;
+  if (++pages_found_ >= kPagesOfCompany && is_on_.exchange(false)) {
+    const std::uint64_t end = std::min<std::uint64_t>(end_, at + kMostPagesAhead * step);
+    for (std::uint64_t ahead = at; ahead < end; ahead += step) leave_page(ahead);
   }
-  return !is_on_;
+  return true;
 }
 
 const std::byte* DirectReads::read(std::uint64_t offset, std::uint64_t size, Buffer& buffer) {
-  if (!is_on_ || has_company(offset, size)) return nullptr;
+  if (!is_on_ || was_read(offset, size)) return nullptr;
   const std::uint64_t skipped = offset % kAlignment;
   const std::span<std::byte> pages = buffer.get(round_up(skipped + size, kAlignment));
   const ssize_t got = uninterrupted(

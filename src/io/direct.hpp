@@ -27,7 +27,7 @@ class DirectReads {
  private:
   [[nodiscard]] bool is_cached(std::uint64_t offset) const;
   void leave_page(std::uint64_t offset) const;
-  [[nodiscard]] bool has_company(std::uint64_t offset, std::uint64_t size);
+  [[nodiscard]] bool was_read(std::uint64_t offset, std::uint64_t size);
 
   const Fd& file_;
   Mutex mutex_;

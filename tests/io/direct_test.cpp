@@ -69,7 +69,7 @@ TEST_P(ColdFile, IsReadDirectlyOnceAndThenThroughTheCache) {
     ASSERT_TRUE(first.begin(0, kSize));
     EXPECT_EQ(read(first, 0, 16), 16);
     io::DirectReads second(file_);
-    EXPECT_LE(second.begin(0, kSize) ? read(second, 0, 16) : 0, 2);
+    EXPECT_LE(second.begin(0, kSize) ? read(second, 0, 16) : 0, 1);
   }
 }
 
@@ -84,8 +84,8 @@ TEST_P(ColdFile, ItsFirstReaderTurnsToTheCacheWhenAnotherComes) {
   ASSERT_TRUE(first.begin(0, kSize));
   EXPECT_EQ(read(first, 0, 5), 5);
   ASSERT_TRUE(second.begin(0, kSize));
-  EXPECT_EQ(read(second, 0, 5), 2);
-  EXPECT_EQ(read(first, 5, 16), 2);
+  EXPECT_EQ(read(second, 0, 5), 0);
+  EXPECT_EQ(read(first, 5, 16), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(ByItsOwnerOrAnother, ColdFile, testing::Bool());
