@@ -104,9 +104,9 @@ void bind_reading(nb::module_& module) {
       "buffer"_a.none(), "options"_a.none(), "framework"_a.none(), "device"_a.none());
   module.def(
       "read",
-      [](const Tensor& tensor, nb::handle options, nb::handle framework, nb::handle device, nb::handle file) {
-        return read_arrays(tensor, to_read_options(options),
-                           to_array_options(framework, device, to_text(file)));
+      [](nb::handle lazy, nb::handle options, nb::handle framework, nb::handle device, nb::handle file) {
+        return read_arrays(nb::isinstance<Tensor>(lazy) ? Value(nb::cast<Tensor>(lazy)) : to_value(lazy),
+                           to_read_options(options), to_array_options(framework, device, to_text(file)));
       },
       "tensor"_a, "options"_a.none(), "framework"_a.none(), "device"_a.none(), "file"_a);
   module.def("format_names", [] {

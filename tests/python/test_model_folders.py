@@ -263,6 +263,16 @@ def test_from_pretrained_passes_options_on(models, tmp_path):
     assert torch.equal(logits(model), logits(expected))
 
 
+def test_from_pretrained_is_not_misled_by_ties_or_tensors_that_the_model_lacks(models, tmp_path):
+    state = stock(models / "llama").state_dict()
+    tensorkeg.save({**state, "model.layers.0.unused": torch.tensor([1e9])}, tmp_path / "model.keg")
+    options = {"config": models / "llama", "tie_word_embeddings": False}
+    for dtype in (torch.float32, torch.float16):
+        model = tensorkeg.hf.from_pretrained(tmp_path, dtype=dtype, **options)
+        assert model.lm_head.weight.data_ptr() != model.model.embed_tokens.weight.data_ptr()
+        assert_same(dict(model.state_dict()), {name: tensor.to(dtype) for name, tensor in state.items()})
+
+
 def test_from_pretrained_refuses_what_it_would_get_wrong(models, tmp_path):
     with raises("not_found", "config.json"):
         tensorkeg.hf.from_pretrained(tmp_path)

@@ -5,6 +5,7 @@ import os
 import pathlib
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ import transformers
 from .. import _places
 from .._errors import make_error
 from .._file import open as open_file
-from ._weights import Weight, weights_in
+from ._weights import weights_of
 
 _OUR_OPTIONS = (
     *("select", "exclude", "rename", "transform", "base", "verify"),
@@ -49,9 +50,12 @@ def _local_configs(folder: Any, storage_options: Mapping[str, Any] | None) -> It
     if (local := _places.local_path(folder)) is not None:
         yield pathlib.Path(os.fsdecode(local))
         return
+    names = _CONFIG, _GENERATION, _ADAPTER
+    with ThreadPoolExecutor() as pool:
+        texts = list(pool.map(lambda name: _read(folder, name, storage_options), names))
     with tempfile.TemporaryDirectory() as copy:
-        for name in (_CONFIG, _GENERATION, _ADAPTER):
-            if (text := _read(folder, name, storage_options)) is not None:
+        for name, text in zip(names, texts, strict=True):
+            if text is not None:
                 pathlib.Path(copy, name).write_bytes(text)
         yield pathlib.Path(copy)
 
@@ -135,19 +139,12 @@ def from_pretrained(path: _places.Path, *args: Any, model_class: Any = None, **o
     )
     if named is not None and os.path.basename(named) != named:
         raise make_error("corrupt", f"{name}: its config names weights outside the folder: {named!r}")
-    weights: dict[str, Weight] = {}
-    with open_file(
-        path if named is None else _places.child_of(folder, named), framework="torch", **ours
-    ) as file:
-        weights.update(weights_in(file[()]))
+    source = path if named is None else _places.child_of(folder, named)
+    weights = weights_of(open_file(source, framework="torch", **ours))
     for extra in getattr(type(config), "extra_files", ()):
-        place = _places.child_of(folder, extra)
+        place, storage = _places.child_of(folder, extra), ours.get("storage_options")
         with contextlib.suppress(FileNotFoundError):
-            weights.update(
-                weights_in(
-                    open_file(place, storage_options=ours.get("storage_options"), framework="torch")[()]
-                )
-            )
+            weights |= weights_of(open_file(place, framework="torch", storage_options=storage))
 
     result = model_class.from_pretrained(None, *args, config=config, state_dict=weights, **kept, **options)
     model = result[0] if isinstance(result, tuple) else result

@@ -227,14 +227,16 @@ class CastLoops {
 
   template <int kFraction, int kBias, int kSign, U32 kLargest, U32 kNan>
   static bool round_all(In floats, std::size_t count, Byte* __restrict out) {
-    const auto* in = reinterpret_cast<const Any32*>(floats);
     U32 is_past = 0;
-    for (std::size_t i = 0; i < count / kGroup * kGroup; ++i) {
-      const U32 code = rounded<kFraction, kBias, kSign, kLargest, kNan>(in[i], is_past);
-      if constexpr (kSign == 15) {
-        reinterpret_cast<Any16*>(out)[i] = code;
-      } else {
-        out[i] = code;
+    for (std::size_t first = 0; first < count; first += kGroup) {
+      for (std::size_t i = 0; i < kGroup; ++i) {
+        const U32 bits = reinterpret_cast<const Any32*>(floats)[first + i];
+        const U32 code = rounded<kFraction, kBias, kSign, kLargest, kNan>(bits, is_past);
+        if constexpr (kSign == 15) {
+          reinterpret_cast<Any16*>(out)[first + i] = code;
+        } else {
+          out[first + i] = code;
+        }
       }
     }
     return is_past == 0;
