@@ -46,7 +46,7 @@ def cached_share(path: Path) -> float:
 
 
 def warm(path: Path) -> None:
-    """Reads it into the page cache, and makes sure that it is there: some hosts drop idle pages in seconds."""
+    """Reads it into the page cache, and sees that it is there: some hosts drop idle pages in seconds."""
     scratch = bytearray(4 << 20)
     for name in _files(path):
         for _ in range(5):

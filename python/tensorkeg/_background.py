@@ -117,7 +117,7 @@ def save_async(
 
 
 def reserve_snapshot_memory(obj: Any, *, default: Default | None = None) -> None:
-    """Faults in the memory for a copy of `obj`, so that the first `save_async` blocks no longer than others."""
+    """Faults in the memory for a copy of `obj`, so that the first `save_async` is as quick as others."""
     _native.reserve_snapshot_memory(obj, write_options({"default": default}))
 
 

@@ -197,7 +197,7 @@ def loads(
 
 
 def free_kept_memory() -> None:
-    """Gives the system the pages of dropped arrays, which otherwise wait for the next load or the kernel's need."""
+    """Gives the system the pages of dropped arrays, which otherwise wait for the next load."""
     _native.free_kept_memory()
 
 

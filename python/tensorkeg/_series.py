@@ -199,7 +199,7 @@ class Checkpoints:
             self._session.watch()
 
     def prepare(self, state: Any) -> None:
-        """Faults in the memory for copies of such a state, so that the first saves block no longer than others."""
+        """Faults in the memory for copies of such a state, so that the first saves are as quick as others."""
         options = self._write_options({})
         with self._session.use() as native:
             native.prepare(self._converted(state, options), options)

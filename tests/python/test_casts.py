@@ -216,6 +216,7 @@ def test_flushing_subnormals_changes_no_half(path):
         libm.fegetenv(state)
         state[0 if sys.argv[2] == "aarch64" else 7] |= 1 << 24 if sys.argv[2] == "aarch64" else 0x8040
         libm.fesetenv(state)
-        print(tensorkeg.loads(tensorkeg.dumps(tensorkeg.load(sys.argv[1], dtype="f32")), dtype="f16").tobytes().hex())
+        wide = tensorkeg.dumps(tensorkeg.load(sys.argv[1], dtype="f32"))
+        print(tensorkeg.loads(wide, dtype="f16").tobytes().hex())
     """
     assert run_python(code, path, os.uname().machine) == halves.tobytes().hex()

@@ -96,8 +96,8 @@ def from_pretrained(path: _places.Path, *args: Any, model_class: Any = None, **o
         *args: For the model's constructor.
         model_class: Such as `AutoModelForCausalLM`. By default the class that the config names.
         **options: `select`, `exclude`, `rename`, `transform`, `base`, `verify`, `threads`, `memory_budget`,
-            `limits` and `storage_options` are those of `tensorkeg.open`. All others go to transformers, such as
-            `dtype`, `device_map`, `config` and fields of the config.
+            `limits` and `storage_options` are those of `tensorkeg.open`. All others go to transformers,
+            such as `dtype`, `device_map`, `config` and fields of the config.
 
     Raises:
         Error: The weights are missing or damaged, or the config is missing.
