@@ -15,6 +15,7 @@
 #include "tensorkeg/serial/strings.hpp"
 #include "tensorkeg/serial/structs.hpp"
 #include "tensorkeg/serial/wire.hpp"
+#include "tensorkeg/serial/wrappers.hpp"
 
 /// Typed values to bytes and back, in one of the encodings of `keg::wire`. This header needs no library.
 ///

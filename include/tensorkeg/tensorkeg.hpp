@@ -5,4 +5,5 @@
 #include "tensorkeg/background.hpp"
 #include "tensorkeg/checkpoints.hpp"
 #include "tensorkeg/follower.hpp"
+#include "tensorkeg/typed.hpp"
 #include "tensorkeg/writer.hpp"

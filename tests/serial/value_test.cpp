@@ -64,7 +64,7 @@ TEST(ToValue, NamesTheFieldsOfAPlainStruct) {
   const Config config{"tiny",        Activation::kGelu,           {3, 4},
                       {{0.25F, {}}}, {{"b", true}, {"a", false}}, tensor_of({1.0F}, {1})};
   const Value tree = Map{{"name", "tiny"},
-                         {"activation", 1},
+                         {"activation", "kGelu"},
                          {"sizes", List{3, 4}},
                          {"stages", List{Map{{"rate", 0.25}, {"warm_up", nullptr}}}},
                          {"flags", Map{{"a", false}, {"b", true}}},
@@ -98,7 +98,7 @@ TEST(ToValue, HoldsEveryKind) {
   expect_tree(std::map<int, string>{{25, "a"}}, Map{{25, "a"}});
   expect_tree(std::map<double, int>{{0.5, 1}}, List{Value::tuple({0.5, 1})});
   expect_tree(std::set{2, 1}, List{1, 2});
-  expect_tree(std::variant<int, string>("a"), Value::tuple({1, "a"}));
+  expect_tree(std::variant<int, string>("a"), Value::tuple({"string", "a"}));
   expect_tree(std::optional<Value>(Value()), Value::tuple({nullptr}));
 }
 

@@ -35,6 +35,10 @@ enum class Kind {
   kTuple,
   kOptional,
   kVariant,
+  kOwner,
+  kDuration,
+  kTimePoint,
+  kPath,
   kStruct,
   kCustom,
   kPointer,
@@ -85,7 +89,16 @@ struct ItemOf<T[N]> : std::remove_cv<T> {};
 template <class R>
 using Item = typename ItemOf<std::remove_cvref_t<R>>::type;
 
-/// Containers and std::complex are known by their members, which spares their headers and admits look-alikes.
+// Standard types are known by their members, which spares their headers and admits look-alikes.
+template <class T>
+concept Keyed = requires(T& range, const typename T::key_type& key) { range.count(key); };
+template <class T>
+concept Complex = Float<typename T::value_type> && sizeof(T) == 2 * sizeof(typename T::value_type) &&
+                  requires(T& number) { number.imag(number.real()); };
+/// A unique_ptr or a shared_ptr.
+template <class T>
+concept Owner = requires(T& pointer, typename T::element_type* raw) { pointer.reset(raw), *pointer; };
+
 template <class T>
 constexpr Kind builtin_kind() {
   if constexpr (requires { typename T::KegFields; }) {
@@ -107,7 +120,7 @@ constexpr Kind builtin_kind() {
     return Kind::kString;
   } else if constexpr (kIsSpan<T> || (Resizable<T> && requires(T range) { range.emplace_back(); })) {
     return Kind::kSequence;
-  } else if constexpr (requires(T range, typename T::key_type key) { range.count(key); }) {
+  } else if constexpr (Keyed<T>) {
     return Kind::kKeyed;
   } else if constexpr (kIsA<T, std::pair> || kIsA<T, std::tuple>) {
     return Kind::kTuple;
@@ -115,14 +128,20 @@ constexpr Kind builtin_kind() {
     return Kind::kOptional;
   } else if constexpr (kIsA<T, std::variant>) {
     return Kind::kVariant;
-  } else if constexpr (requires(T number) {
-                         number.imag(number.real());
-                         requires Float<typename T::value_type>;
-                         requires sizeof(T) == 2 * sizeof(typename T::value_type);
-                       }) {
+  } else if constexpr (Complex<T>) {
     return Kind::kComplex;
+  } else if constexpr (PlainAggregate<T>) {
+    return Kind::kStruct;
+  } else if constexpr (Owner<T>) {
+    return Kind::kOwner;
+  } else if constexpr (requires(T& span) { span.count(), T::period::den; }) {
+    return Kind::kDuration;
+  } else if constexpr (requires(T& time) { time.time_since_epoch(); }) {
+    return Kind::kTimePoint;
+  } else if constexpr (requires(T& path) { path.native(), T::preferred_separator; }) {
+    return Kind::kPath;
   } else {
-    return PlainAggregate<T> ? Kind::kStruct : Kind::kUnknown;
+    return Kind::kUnknown;
   }
 }
 

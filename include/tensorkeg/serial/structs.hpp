@@ -21,24 +21,55 @@ struct AllMembers : Members<std::is_empty_v<T> ? 0 : count_members<T>()> {
   static constexpr bool kListed = false;
 };
 
+template <class B>
+struct BaseField {};
+template <auto kMember>
+inline constexpr bool kIsBaseField = kIsA<std::remove_const_t<decltype(kMember)>, BaseField>;
+
 /// The fields that the user has listed.
 template <auto... kMembers>
 struct ListedMembers {
-  static_assert((std::is_member_object_pointer_v<decltype(kMembers)> && ...),
-                "keg: Fields takes pointers to data members, such as &Config::rate");
+  static_assert(((std::is_member_object_pointer_v<decltype(kMembers)> || kIsBaseField<kMembers>) && ...),
+                "keg: Fields takes pointers to data members, such as &Config::rate, and keg::kBase<Class>");
   static constexpr std::size_t kCount = sizeof...(kMembers);
   static constexpr bool kListed = true;
 
   template <class T, class Visit>
   KEG_INLINE static constexpr auto visit([[maybe_unused]] T& value, Visit visit) {
-    return visit(value.*kMembers...);
+    return visit(field_of(value, kMembers)...);
   }
 
-  /// Whether T itself declares one of them.
+  /// Whether T itself declares one of them, or they are bases that fill it.
   template <class T>
   static constexpr bool belongs_to() {
-    return kCount == 0 || ([]<class M, class C>(M C::*) { return std::is_same_v<C, T>; }(kMembers) || ...);
+    return kCount == 0 || (declares<T>(kMembers) || ...) || (base_size(kMembers) + ... + 0) >= sizeof(T);
   }
+
+ private:
+  template <class T, class M, class C>
+  KEG_INLINE static constexpr auto& field_of(T& value, M C::* member) {
+    return value.*member;
+  }
+  template <class T, class B>
+  KEG_INLINE static constexpr auto& field_of(T& value, BaseField<B> /*base*/) {
+    static_assert(std::is_base_of_v<B, T> && !std::is_same_v<B, std::remove_const_t<T>>,
+                  "keg: kBase must name a public base of the class");
+    return static_cast<std::conditional_t<std::is_const_v<T>, const B, B>&>(value);
+  }
+
+  template <class T, class M, class C>
+  static constexpr bool declares(M C::* /*member*/) {
+    return std::is_same_v<C, T>;
+  }
+  template <class T>
+  static constexpr bool declares(...) {
+    return false;
+  }
+  template <class B>
+  static constexpr std::size_t base_size(BaseField<B> /*base*/) {
+    return sizeof(B);
+  }
+  static constexpr std::size_t base_size(...) { return 0; }
 };
 
 struct FieldTypes {
@@ -204,7 +235,8 @@ struct Builtin<T, Kind::kTuple> {
 
 template <class W>
 constexpr void expect_choices() {
-  static_assert(W::kHasChoices, "keg: the Tvm and Plugin encodings have no optional or variant");
+  static_assert(W::kHasChoices,
+                "keg: the Tvm and Plugin encodings have no optional or variant, nor smart pointers");
 }
 
 template <class T>
@@ -271,5 +303,11 @@ struct Builtin<T, Kind::kVariant> {
 ///     template <> struct keg::Serializer<Point> : keg::Fields<&Point::x, &Point::y> {};
 template <auto... kMembers>
 struct Fields : serial::Struct<serial::ListedMembers<kMembers...>> {};
+
+/// In `Fields`, a public base class. It is one field, and keeps its own list, checks and history:
+///
+///     using KegFields = keg::Fields<keg::kBase<Layer>, &Linear::weights_>;
+template <class B>
+inline constexpr serial::BaseField<B> kBase{};
 
 }  // namespace keg
