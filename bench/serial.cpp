@@ -1,4 +1,5 @@
-// Typed values, beside hand-written memcpy code that checks nothing, and cereal.
+// Typed values: encoding beside cereal and memcpy code that checks nothing, saving beside a Tensor, and
+// compiling.
 #include "tensorkeg/serial.hpp"
 
 #include <benchmark/benchmark.h>
@@ -6,9 +7,15 @@
 #include <cereal/types/string.hpp>
 #include <cereal/types/vector.hpp>
 
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <random>
 #include <streambuf>
+
+#include "tensorkeg/serial/envelope.hpp"
+#include "tensorkeg/typed.hpp"
 
 namespace {
 
@@ -58,7 +65,18 @@ struct Keg {
   static void read(std::span<std::byte> bytes, auto& value) { keg::decode_into<W>(bytes, value); }
 };
 
-// Writes the bytes of the Tvm encoding.
+template <class W>
+struct InEnvelope {
+  static std::size_t write(std::span<std::byte> buffer, const auto& value) {
+    return keg::encode_into<W>(buffer, keg::sealed(value));
+  }
+  static void read(std::span<std::byte> bytes, auto& value) {
+    keg::decode_into<W>(bytes, keg::sealed(value));
+  }
+};
+
+// With counts of 64 bits it writes the bytes of the Tvm encoding.
+template <class Count>
 struct Memcpy {
   template <class T>
   [[gnu::always_inline]] static void put(std::byte*& at, const T& value) {
@@ -66,7 +84,7 @@ struct Memcpy {
       std::memcpy(at, &value, sizeof value);
       at += sizeof value;
     } else {
-      const std::uint64_t count = value.size();
+      const auto count = static_cast<Count>(value.size());
       put(at, count);
       std::memcpy(at, value.data(), count * sizeof value[0]);
       at += count * sizeof value[0];
@@ -79,7 +97,7 @@ struct Memcpy {
       std::memcpy(&value, at, sizeof value);
       at += sizeof value;
     } else {
-      std::uint64_t count = 0;
+      Count count = 0;
       get(at, count);
       if (value.size() != count) value.resize(count);
       std::memcpy(value.data(), at, count * sizeof value[0]);
@@ -93,7 +111,7 @@ struct Memcpy {
     if constexpr (std::is_same_v<T, Large>) {
       put(at, value);
     } else {
-      put(at, value.size());
+      put(at, static_cast<Count>(value.size()));
       for (const Record& record : value) {
         put(at, record.name), put(at, record.step), put(at, record.scale);
         put(at, record.shape), put(at, record.values);
@@ -108,7 +126,7 @@ struct Memcpy {
     if constexpr (std::is_same_v<T, Large>) {
       get(at, value);
     } else {
-      std::uint64_t count = 0;
+      Count count = 0;
       get(at, count);
       value.resize(count);
       for (Record& record : value) {
@@ -187,15 +205,117 @@ void add(const std::string& name) {
   benchmark::RegisterBenchmark(("4MiB/decode/" + name).c_str(), decode<Library, Large, false>);
 }
 
+template <class W>
+void checksum(benchmark::State& state) {
+  const auto bytes = keg::encode<W>(sample<Records>());
+  for (auto _ : state) {
+    benchmark::DoNotOptimize(keg::serial::crc32c(bytes));
+    benchmark::ClobberMemory();
+  }
+}
+
+// GPT-2's table of embeddings: 154 MB.
+constexpr std::int64_t kWeights = std::int64_t{50257} * 768;
+constexpr const char* kFile = "build/bench_serial.keg";
+
+struct AsStruct {
+  struct State {
+    std::int64_t step = 0;
+    std::vector<float> weights;
+  };
+  static State make() { return {1, std::vector<float>(kWeights, 1.5F)}; }
+  static State load() { return keg::load<State>(kFile); }
+  static float last(const State& state) { return state.weights.back(); }
+};
+
+struct AsTensor {
+  static keg::Value make() {
+    const auto weights = keg::Tensor::empty(keg::DType::kF32, {kWeights});
+    std::ranges::fill(weights.values<float>(), 1.5F);
+    return keg::Map{{"step", 1}, {"weights", weights}};
+  }
+  static keg::Value load() { return keg::load(kFile); }
+  static float last(const keg::Value& state) {
+    return state["weights"].as_tensor().values<const float>().back();
+  }
+};
+
+double peak_megabytes() {
+  std::ifstream status("/proc/self/status");
+  double kilobytes = 0;
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  status >> kilobytes;
+  return kilobytes * 1024 / 1e6;
+}
+
+enum class Work { kSave, kSaveDurably, kLoad, kLoadInto };
+
+// The peak is that of the whole process, which holds one state.
+template <class Form, Work kWork>
+void on_file(benchmark::State& state) {
+  std::optional held = Form::make();
+  keg::save(kFile, *held, {.durable = false});
+  if (kWork == Work::kLoad) held.reset();
+  std::ofstream("/proc/self/clear_refs") << "5";
+  for (auto _ : state) {
+    if constexpr (kWork == Work::kLoad) {
+      if (Form::last(Form::load()) != 1.5F) state.SkipWithError("the value did not come back");
+    } else if constexpr (kWork == Work::kLoadInto) {
+      keg::load_into(kFile, *held);
+    } else {
+      keg::save(kFile, *held, {.durable = kWork == Work::kSaveDurably});
+    }
+  }
+  state.counters["peak_MB"] = peak_megabytes();
+  std::filesystem::remove(kFile);
+}
+
+void add_slow(const std::string& name, void (*work)(benchmark::State&)) {
+  benchmark::RegisterBenchmark(name.c_str(), work)->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
+template <class Form>
+void add_file(const std::string& name) {
+  add_slow("154MB/save/" + name, on_file<Form, Work::kSaveDurably>);
+  add_slow("154MB/save_not_durable/" + name, on_file<Form, Work::kSave>);
+  add_slow("154MB/load/" + name, on_file<Form, Work::kLoad>);
+  add_slow("154MB/load_into/" + name, on_file<Form, Work::kLoadInto>);
+}
+
+// The plugin example of the first release or of today, with the headers of either.
+template <bool kOldExample, bool kOldHeaders>
+void compile(benchmark::State& state) {
+  const std::string old = "build/bench_serial_old";
+  const auto run = [&](const std::string& command) {
+    if (std::system(command.c_str()) != 0) state.SkipWithError("a command failed");
+  };
+  run("mkdir -p " + old + " && git archive 3c54b27 include examples | tar -xC " + old);
+  for (auto _ : state) {
+    run("g++ -std=c++20 -O2 -c -o " + old + "/plugin.o -I" + (kOldHeaders ? old : ".") + "/include " +
+        (kOldExample ? old : ".") + "/examples/plugin.cpp");
+  }
+  std::filesystem::remove_all(old);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
-  add<Memcpy>("memcpy");
+  add<Memcpy<std::uint64_t>>("memcpy");
+  add<Memcpy<std::uint32_t>>("memcpy32");
   add<Cereal>("cereal");
   add<Keg<keg::wire::Native>>("Native");
   add<Keg<keg::wire::Tvm>>("Tvm");
   add<Keg<keg::wire::Plugin>>("Plugin");
   add<Keg<keg::wire::Oxicode>>("Oxicode");
+  add<InEnvelope<keg::wire::Native>>("sealed_Native");
+  add<InEnvelope<keg::wire::Plugin>>("sealed_Plugin");
+  benchmark::RegisterBenchmark("records/checksum/Native", checksum<keg::wire::Native>);
+  benchmark::RegisterBenchmark("records/checksum/Plugin", checksum<keg::wire::Plugin>);
+  add_file<AsStruct>("struct");
+  add_file<AsTensor>("Tensor");
+  add_slow("compile/old_example/old_headers", compile<true, true>);
+  add_slow("compile/old_example/new_headers", compile<true, false>);
+  add_slow("compile/new_example", compile<false, false>);
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();
 }

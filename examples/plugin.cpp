@@ -1,5 +1,6 @@
-// The three serializing calls of a TensorRT plugin, with the bytes that Paddle's helpers would give.
-#include <tensorkeg/serial.hpp>
+// The three serializing calls of a TensorRT plugin, in its second release. It reads what the first one
+// sealed, and the bare bytes that Paddle's helpers wrote before that.
+#include <tensorkeg/serial/envelope.hpp>
 
 #include <cstdio>
 #include <vector>
@@ -12,50 +13,87 @@ struct Dims {
   std::int32_t sizes[8];
 };
 
+// What the first release stored. It never changes again.
+struct FirstState {
+  std::vector<Dims> inputs;
+  DataType type = DataType::kFloat;
+  float epsilon = 1e-5F;
+  std::vector<float> scale;
+};
+
+struct State {
+  std::vector<Dims> inputs;
+  DataType type = DataType::kFloat;
+  bool centred = true;
+  float epsilon = 1e-5F;
+  std::vector<float> scale;
+};
+
+template <>
+struct keg::History<State> {
+  static constexpr std::uint32_t kVersion = 2;
+  using Previous = FirstState;
+  static State upgrade(FirstState old) {
+    return {.inputs = std::move(old.inputs),
+            .type = old.type,
+            .epsilon = old.epsilon,
+            .scale = std::move(old.scale)};
+  }
+};
+
 class LayerNormPlugin {
  public:
   using Wire = keg::wire::Plugin;
 
-  LayerNormPlugin() = default;
-  LayerNormPlugin(Dims input, std::vector<float> scale)
-      : inputs_{input}, width_(static_cast<std::int32_t>(scale.size())), scale_(std::move(scale)) {}
+  explicit LayerNormPlugin(State state = {}) : state_(std::move(state)) {}
 
   [[nodiscard]] std::size_t getSerializationSize() const noexcept {
-    return keg::encoded_size<Wire>(inputs_, type_, epsilon_, width_, keg::raw(scale_));
+    return keg::encoded_size<Wire>(keg::sealed(state_));
   }
 
   bool serialize(void* buffer) const noexcept {
-    keg::Encoder<Wire> out(buffer, getSerializationSize());
-    return out.try_write(inputs_, type_, epsilon_, width_, keg::raw(scale_));
+    return keg::Encoder<Wire>(buffer, getSerializationSize()).try_write(keg::sealed(state_));
   }
 
   keg::Status deserialize(const void* data, std::size_t size) noexcept {
     keg::Decoder<Wire> in(data, size);
-    // The weights have no count of their own: it is an earlier field.
-    const bool done = in.try_read(inputs_, type_, epsilon_, width_) && in.try_read(keg::raw(scale_, width_));
+    const bool done = keg::is_sealed(data, size) ? in.try_read(keg::sealed(state_)) : read_bare(in);
     return done ? keg::Status() : in.status();
   }
 
-  [[nodiscard]] const std::vector<float>& scale() const { return scale_; }
+  [[nodiscard]] const State& state() const { return state_; }
 
  private:
-  std::vector<Dims> inputs_;
-  DataType type_ = DataType::kFloat;
-  float epsilon_ = 1e-5F;
-  std::int32_t width_ = 0;
-  std::vector<float> scale_;
+  // The weights have no count of their own: it is an earlier field.
+  bool read_bare(keg::Decoder<Wire>& in) noexcept {
+    FirstState old;
+    std::int32_t width = 0;
+    if (!in.try_read(old.inputs, old.type, old.epsilon, width) || !in.try_read(keg::raw(old.scale, width)))
+      return false;
+    state_ = keg::History<State>::upgrade(std::move(old));
+    return true;
+  }
+
+  State state_;
 };
 
 int main() {
-  const LayerNormPlugin plugin({2, {128, 3}}, {1.0F, 0.5F, 0.25F});
-  std::vector<char> buffer(plugin.getSerializationSize());
+  using Wire = LayerNormPlugin::Wire;
+  const FirstState first{.inputs = {{2, {128, 3}}}, .scale = {1.0F, 0.5F, 0.25F}};
+  const LayerNormPlugin plugin(keg::History<State>::upgrade(first));
+  std::vector<std::byte> buffer(plugin.getSerializationSize());
   if (!plugin.serialize(buffer.data())) return 1;
 
-  LayerNormPlugin restored;
-  if (!restored.deserialize(buffer.data(), buffer.size()) || restored.scale() != plugin.scale()) return 1;
-  std::printf("restored from %zu bytes\n", buffer.size());
+  const auto bare = keg::encode<Wire>(first.inputs, first.type, first.epsilon, 3, keg::raw(first.scale));
+  for (const auto& bytes : {bare, keg::encode<Wire>(keg::sealed(first)), buffer}) {
+    LayerNormPlugin restored;
+    if (!restored.deserialize(bytes.data(), bytes.size())) return 1;
+    if (restored.state().scale != first.scale || !restored.state().centred) return 1;
+    std::printf("restored from %zu bytes\n", bytes.size());
+  }
 
-  const keg::Status cut_off = restored.deserialize(buffer.data(), buffer.size() - 1);
-  std::printf("one byte short: %s\n", cut_off.message().c_str());
-  return cut_off ? 1 : 0;
+  buffer[40] ^= std::byte{1};
+  const keg::Status damaged = LayerNormPlugin().deserialize(buffer.data(), buffer.size());
+  std::printf("one bit changed: %s\n", damaged.message().c_str());
+  return damaged ? 1 : 0;
 }

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "tensorkeg/toolchain.hpp"
+
 namespace keg {
 
 /// The type of a tensor's elements. Written as `DType::kF32`, `DType::of<float>()` or `DType::opaque(12)`.

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "tensorkeg/toolchain.hpp"
+
 namespace keg {
 
 /// The kind of a failure. Later releases may add kinds.

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "tensorkeg/toolchain.hpp"
+
 namespace keg {
 
 /// Bounds on what an input may ask for. Each is checked before allocating, and passing one is an Error with

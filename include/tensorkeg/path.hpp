@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkeg/abi.hpp"
+
 namespace keg {
 
 /// A map key or a position in a list: a string or an integer. `25` and `"25"` differ.

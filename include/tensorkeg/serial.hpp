@@ -47,7 +47,8 @@ class Encoder {
   /// Passes over `size` bytes for the caller to fill, as with cudaMemcpy. Null on failure.
   [[nodiscard]] std::byte* try_claim(std::size_t size) noexcept {
     if (status_ && size > memory_.remaining()) {
-      status_ = Status(Code::kInvalidArgument, serial::kNoRoom, position(), size, memory_.remaining());
+      serial::set_failure(status_, Code::kInvalidArgument, serial::kNoRoom, position(), size,
+                          memory_.remaining());
     }
     return status_ ? std::exchange(memory_.at, memory_.at + size) : nullptr;
   }

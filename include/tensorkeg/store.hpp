@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorkeg/abi.hpp"
 #include "tensorkeg/error.hpp"
 
 // Where files are kept. docs/storage.md describes the stores that are built in.

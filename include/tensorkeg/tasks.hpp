@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <functional>
 
+#include "tensorkeg/toolchain.hpp"
+
 namespace keg {
 
 /// Runs tasks 0 to `count` - 1 on up to `threads` threads, starting them in order, as the library does its

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkeg/abi.hpp"
 #include "tensorkeg/dtype.hpp"
 
 namespace keg {

@@ -108,6 +108,11 @@ double Taking::take_float(const Value& value, double greatest) {
   return number;
 }
 
+void Taking::expect_kept(double number, double rounded) {
+  if (std::fpclassify(number) == std::fpclassify(rounded) || std::isfinite(rounded)) return;
+  mismatch(fmt::format("the number {} is out of range", number));
+}
+
 Value Taking::take_duration(const Value& value, Unit unit, bool is_whole) {
   const List& parts = value.as_list();
   expect_size(2, parts.size());

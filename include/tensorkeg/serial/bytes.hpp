@@ -5,6 +5,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "tensorkeg/toolchain.hpp"
+
 // A store through a byte pointer may alias anything, so a cursor stays in registers only while every call
 // that takes it is inlined.
 #ifdef __OPTIMIZE__

@@ -28,6 +28,8 @@ inline constexpr const char* kNoRoom = "the buffer is too small: expected room f
 /// The medium that only measures.
 struct Tally {
   std::size_t size = 0;
+  /// How many lead to the value that is being measured.
+  std::uint32_t pointers = 0;
   [[nodiscard]] KEG_INLINE std::uint64_t position() const noexcept { return size; }
 };
 
@@ -91,6 +93,12 @@ class Cursor {
            fail(Code::kLimit, "containers are nested more deeply than Limits::max_depth");
   }
   KEG_INLINE bool leave() noexcept { return ++depth_left_, true; }
+
+  /// A cursor on another medium, at this depth and with this status.
+  template <template <class, class> class C, class Other>
+  [[nodiscard]] C<W, Other> moved_to(Other other) const noexcept {
+    return {other, *status_, depth_left_};
+  }
 
   Medium medium;
 

@@ -69,6 +69,10 @@ class Taker {
       typed = static_cast<T>(Taking::take_float(value, std::numeric_limits<T>::max()));
     } else if constexpr (kKind == Kind::kNumber) {
       Taking::take_integer(value, &typed, sizeof typed, kIsSigned<T>);
+    } else if constexpr (kKind == Kind::kBitwise && NarrowFloat<T>) {
+      const double number = Taking::take_float(value, std::numeric_limits<double>::max());
+      typed = T(number);
+      Taking::expect_kept(number, static_cast<float>(typed));
     } else if constexpr (kKind == Kind::kEnum) {
       take_enumerator(value, typed);
     } else if constexpr (kKind == Kind::kComplex) {

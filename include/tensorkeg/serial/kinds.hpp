@@ -95,6 +95,9 @@ concept Keyed = requires(T& range, const typename T::key_type& key) { range.coun
 template <class T>
 concept Complex = Float<typename T::value_type> && sizeof(T) == 2 * sizeof(typename T::value_type) &&
                   requires(T& number) { number.imag(number.real()); };
+/// F16, BF16 or one of the f8 types.
+template <class T>
+concept NarrowFloat = requires(T& number) { T::kDType, T::from_bits(number.bits()); };
 /// A unique_ptr or a shared_ptr.
 template <class T>
 concept Owner = requires(T& pointer, typename T::element_type* raw) { pointer.reset(raw), *pointer; };
@@ -132,6 +135,8 @@ constexpr Kind builtin_kind() {
     return Kind::kComplex;
   } else if constexpr (PlainAggregate<T>) {
     return Kind::kStruct;
+  } else if constexpr (NarrowFloat<T>) {
+    return Kind::kBitwise;
   } else if constexpr (Owner<T>) {
     return Kind::kOwner;
   } else if constexpr (requires(T& span) { span.count(), T::period::den; }) {

@@ -47,12 +47,21 @@ struct ClassName<Template<Arguments...>> {
   }
 };
 
+template <class T, class... Others>
+concept AnyOf = (std::same_as<T, Others> || ...);
+
 template <class T>
 constexpr void spell_scalar(auto& out) {
-  if constexpr (std::same_as<T, bool> || std::same_as<T, char> || std::same_as<T, std::byte>) {
+  if constexpr (AnyOf<T, bool, char, std::byte>) {
     out(std::same_as<T, bool> ? "bool" : std::same_as<T, char> ? "char" : "byte");
+  } else if constexpr (NarrowFloat<T>) {
+    using Id = decltype(T::kDType);
+    out(T::kDType == Id::kF16 ? "f16" : T::kDType == Id::kBF16 ? "bf16" : "f8_");
+    if (sizeof(T) == 1) spell_number(out, T::kDType);
   } else {
-    if constexpr (Integer<T>) {
+    if constexpr (AnyOf<T, char8_t, char16_t, char32_t, wchar_t>) {
+      out("char");
+    } else if constexpr (Integer<T>) {
       out(kIsSigned<T> ? "i" : "u");
     } else {
       out(Float<T> ? "f" : "c");
@@ -63,11 +72,11 @@ constexpr void spell_scalar(auto& out) {
 
 template <class T, Kind kKind>
 constexpr void spell_kind(auto& out) {
-  if constexpr (kKind == Kind::kBool || kKind == Kind::kNumber || kKind == Kind::kComplex) {
+  if constexpr (kKind <= Kind::kBitwise && kKind != Kind::kEnum) {
     spell_scalar<T>(out);
   } else if constexpr (kKind == Kind::kString || kKind == Kind::kCString) {
     out("string");
-  } else if constexpr (std::is_class_v<T> && !type_spelling<T>().ends_with('>')) {
+  } else if constexpr (std::is_class_v<T> && !is_template<T>()) {
     out(bare_name<T>());
   } else if constexpr (kKind == Kind::kArray || kKind == Kind::kSequence) {
     spell_template<Item<T>>(out, "list");
@@ -218,13 +227,19 @@ class EnumScan {
     Enumerators<E, N> all;
     std::size_t index = 0;
     each([&](Number number, std::string_view name) {
-      all.numbers[index] = number, all.names[index++] = name;
+      std::size_t at = index++;
+      for (; at > 0 && all.numbers[at - 1] > number; --at) {
+        all.numbers[at] = all.numbers[at - 1];
+        all.names[at] = all.names[at - 1];
+      }
+      all.numbers[at] = number;
+      all.names[at] = name;
     });
     return all;
   }
 };
 
-/// Those that the trait lists, and then the others in ascending order.
+/// In ascending order. Of those that the trait lists for one number, the first is written.
 template <class E>
 inline constexpr auto kEnumerators = EnumScan<E>::template gather<EnumScan<E>::count()>();
 

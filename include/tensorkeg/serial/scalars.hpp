@@ -32,6 +32,9 @@ struct Image {
 template <class T>
 struct Builtin<T, Kind::kComplex> : Image<Kind::kComplex> {};
 
+template <class T>
+struct Builtin<T, Kind::kBitwise> : Image<Kind::kBitwise> {};
+
 template <>
 struct Builtin<bool, Kind::kBool> {
   static constexpr Kind kKind = Kind::kBool;

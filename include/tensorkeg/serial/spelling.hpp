@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "tensorkeg/toolchain.hpp"
+
 /// Names from the source. g++ and clang++ spell out a template's arguments in __PRETTY_FUNCTION__, each in
 /// its own way, and only the last identifier of an argument is the same in both.
 namespace keg::serial {
@@ -37,6 +39,11 @@ constexpr std::string_view member_name() {
   const char* end = text.data() + text.size();
   while (!is_letter(end[-1])) --end;
   return identifier_before(end);
+}
+
+template <class T>
+constexpr bool is_template() {
+  return type_spelling<T>().ends_with('>');
 }
 
 /// The name of a class or enum, without its scope and template arguments. Empty if it has none.

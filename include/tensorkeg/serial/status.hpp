@@ -60,11 +60,14 @@ class [[nodiscard]] Status {
 
 namespace serial {
 
+/// nvcc takes a bare assignment for a Status that is ignored.
+inline void assign(Status& status, const Status& outcome) noexcept { static_cast<void>(status = outcome); }
+
 /// Out of line, and given no cursor, so that cursors stay in registers.
 [[gnu::cold, gnu::noinline]] inline void set_failure(Status& status, Code code, const char* cause,
                                                      std::uint64_t offset, std::uint64_t first,
                                                      std::uint64_t second) noexcept {
-  if (status) status = Status(code, cause, offset, first, second);
+  if (status) assign(status, Status(code, cause, offset, first, second));
 }
 
 /// Runs `work`, and turns whatever it throws into a failure of the value that starts at `offset`.
@@ -74,11 +77,12 @@ bool catching([[maybe_unused]] Status& status, [[maybe_unused]] std::uint64_t of
   try {
     return work();
   } catch (const Error& error) {
-    status = Status(error);
+    assign(status, Status(error));
   } catch (const std::bad_alloc&) {
-    status = Status(Code::kLimit, "out of memory", offset);
+    assign(status, Status(Code::kLimit, "out of memory", offset));
   } catch (...) {
-    status = Status(Code::kInvalidArgument, "a constructor, Serializer or stream threw an exception", offset);
+    assign(status,
+           Status(Code::kInvalidArgument, "a constructor, Serializer or stream threw an exception", offset));
   }
   return false;
 #else

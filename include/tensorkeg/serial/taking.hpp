@@ -62,6 +62,8 @@ class Taking {
   /// Writes an integer of `size` bytes.
   static void take_integer(const Value& value, void* to, std::size_t size, bool is_signed);
   static double take_float(const Value& value, double greatest);
+  /// Fails if rounding has made a finite number infinite, or any number a NaN.
+  static void expect_kept(double number, double rounded);
   /// The count of a stored duration in `unit`. If that is to be whole, it must come out exactly.
   static Value take_duration(const Value& value, Unit unit, bool is_whole);
   static void expect_size(std::size_t expected, std::size_t found);

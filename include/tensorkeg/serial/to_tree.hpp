@@ -59,6 +59,8 @@ class Builder {
     }
     if constexpr (kKind == Kind::kBool || kKind == Kind::kNumber) {
       return number(typed);
+    } else if constexpr (kKind == Kind::kBitwise && NarrowFloat<T>) {
+      return double{static_cast<float>(typed)};
     } else if constexpr (kKind == Kind::kEnum) {
       return enumerator(typed);
     } else if constexpr (kKind == Kind::kComplex) {

@@ -4,6 +4,8 @@
 #include <span>
 #include <string_view>
 
+#include "tensorkeg/toolchain.hpp"
+
 namespace keg {
 
 /// Specialise it where the compiler's names will not do. Each member may be left out.

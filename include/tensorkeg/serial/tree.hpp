@@ -61,6 +61,8 @@ DType element_type() {
     return element_type<Item<T>>();
   } else if constexpr (requires { Serializer<T>::kDType; }) {
     return Serializer<T>::kDType;
+  } else if constexpr (NarrowFloat<T>) {
+    return T::kDType;
   } else if constexpr (kind_of<T>() == Kind::kBitwise) {
     return DType::opaque(sizeof(T));
   } else {

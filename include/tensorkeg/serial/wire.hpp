@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "tensorkeg/toolchain.hpp"
+
 static_assert(std::endian::native == std::endian::little, "tensorkeg needs a little-endian CPU");
 
 namespace keg {
@@ -36,6 +38,7 @@ namespace wire {
 
 /// tensorkeg's own: deterministic, aligned for views, and open to fields that are added later.
 struct Native : serial::Rules {
+  static constexpr const char* kName = "Native";
   static constexpr bool kVarintCounts = true;
   static constexpr bool kFieldCounts = true;
   static constexpr bool kAlignedItems = true;
@@ -45,10 +48,13 @@ struct Native : serial::Rules {
 };
 
 /// The values of Apache TVM's streams.
-struct Tvm : serial::Rules {};
+struct Tvm : serial::Rules {
+  static constexpr const char* kName = "Tvm";
+};
 
 /// The buffers of Paddle's and TensorRT's plugins.
 struct Plugin : serial::Rules {
+  static constexpr const char* kName = "Plugin";
   static constexpr bool kTerminatedStrings = true;
   static constexpr bool kPaddedStructs = true;
   static constexpr bool kHasMaps = false;
@@ -56,6 +62,7 @@ struct Plugin : serial::Rules {
 
 /// The Rust crate oxicode in its standard configuration, as ToRSh uses it.
 struct Oxicode : serial::Rules {
+  static constexpr const char* kName = "Oxicode";
   static constexpr bool kVarintCounts = true;
   static constexpr bool kRustScalars = true;
   static constexpr bool kHasChoices = true;

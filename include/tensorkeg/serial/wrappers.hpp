@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -7,6 +8,8 @@
 
 /// Standard types that stand for one other value: smart pointers, times and paths.
 namespace keg::serial {
+
+inline constexpr std::uint32_t kMostNestedPointers = 1024;
 
 template <class T>
 using Pointee = std::remove_const_t<typename T::element_type>;
@@ -45,7 +48,17 @@ struct Builtin<T, Kind::kOwner> {
   static bool write(Out& out, const T& pointer) {
     expect_choices<typename Out::Wire>();
     expect_whole_pointee<T>();
-    return out(pointer != nullptr) && (!pointer || nested(out, [&](Out& local) { return local(*pointer); }));
+    if (!out(pointer != nullptr)) return false;
+    if (!pointer) return true;
+    if constexpr (Out::kMeasures) {
+      // Measuring has no limit of depth, and a cycle has no end.
+      if (out.medium.pointers++ == kMostNestedPointers)
+        return out.fail(Code::kLimit, "pointers form a cycle, or a chain of more than {}",
+                        kMostNestedPointers);
+      return nested(out, [&](Out& local) { return local(*pointer); }) && (--out.medium.pointers, true);
+    } else {
+      return nested(out, [&](Out& local) { return local(*pointer); });
+    }
   }
 
   template <class In>
