@@ -38,6 +38,7 @@ template <class Byte>
 struct Memory {
   explicit Memory(std::span<Byte> bytes) noexcept
       : begin(bytes.data()), at(begin), end(begin + bytes.size()) {}
+  Memory(Byte* first, Byte* next, Byte* last) noexcept : begin(first), at(next), end(last) {}
   [[nodiscard]] KEG_INLINE std::uint64_t position() const noexcept { return at - begin; }
   [[nodiscard]] KEG_INLINE std::size_t remaining() const noexcept { return end - at; }
   /// `size` is that of an object, so the sum cannot wrap round.
@@ -58,18 +59,37 @@ template <class C, class Work>
   return done;
 }
 
+template <class Byte>
+struct Reached {
+  Byte* at;
+  bool done;
+};
+
+/// The same for a cursor in memory, whose words go to and fro in registers.
+template <class C, class Byte, class Work>
+[[gnu::noinline]] Reached<Byte> run_on_words(Byte* begin, Byte* at, Byte* end, Status& status,
+                                             std::uint32_t depth_left, Work work) {
+  C local({begin, at, end}, status, depth_left);
+  const bool done = work(local);
+  return {local.medium.at, done};
+}
+
 /// Runs `work` in a function of its own. Neither side gives away its cursor's address, so both keep theirs in
 /// registers.
 template <class C, class Work>
 KEG_INLINE inline bool out_of_line(C& cursor, Work work) {
-  C copy = cursor;
-  const bool done = run_on_copy(copy, work);
   if constexpr (C::kInMemory) {
-    cursor.medium.at = copy.medium.at;
+    auto& memory = cursor.medium;
+    const auto reached =
+        run_on_words<C>(memory.begin, memory.at, memory.end, cursor.status(), cursor.depth_left(), work);
+    memory.at = reached.at;
+    return reached.done;
   } else {
+    C copy = cursor;
+    const bool done = run_on_copy(copy, work);
     cursor.medium = copy.medium;
+    return done;
   }
-  return done;
 }
 
 template <class W, class Medium>
@@ -94,11 +114,9 @@ class Cursor {
   }
   KEG_INLINE bool leave() noexcept { return ++depth_left_, true; }
 
-  /// A cursor on another medium, at this depth and with this status.
-  template <template <class, class> class C, class Other>
-  [[nodiscard]] C<W, Other> moved_to(Other other) const noexcept {
-    return {other, *status_, depth_left_};
-  }
+  /// With these, another cursor can carry on from this one.
+  [[nodiscard]] KEG_INLINE Status& status() const noexcept { return *status_; }
+  [[nodiscard]] KEG_INLINE std::uint32_t depth_left() const noexcept { return depth_left_; }
 
   Medium medium;
 

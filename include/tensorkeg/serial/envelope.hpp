@@ -64,12 +64,11 @@ class Envelope {
       return out.image(crc32c({start, out.medium.at}));
     } else {
       // The bytes start at the same place in a line of 64, so that Native aligns them as it would in place.
-      auto tally =
-          out.template moved_to<OutCursor>(Tally{static_cast<std::size_t>(out.medium.position() % 64)});
-      const std::size_t skew = tally.medium.size;
+      const auto skew = static_cast<std::size_t>(out.medium.position() % 64);
+      OutCursor<W, Tally> tally({skew}, out.status(), out.depth_left());
       if (!write(tally, value)) return false;
       std::vector<std::byte> bytes(tally.medium.size);
-      auto memory = out.template moved_to<OutCursor>(Memory<std::byte>(bytes));
+      OutCursor<W, Memory<std::byte>> memory(Memory<std::byte>(bytes), out.status(), out.depth_left());
       return memory.zeros(skew) && write(memory, value) &&
              out.bytes(bytes.data() + skew, bytes.size() - skew);
     }
@@ -97,7 +96,7 @@ class Envelope {
       inside.medium.end = inside.medium.at + bytes.size();
       return open(inside, header, value);
     } else {
-      auto inside = in.template moved_to<InCursor>(Drained{bytes, offset});
+      InCursor<typename In::Wire, Drained> inside({bytes, offset}, in.status(), in.depth_left());
       return open(inside, header, value);
     }
   }

@@ -282,7 +282,7 @@ constexpr auto names_in(AllMembers<T> /*list*/) {
 }
 
 template <auto kMember, class B>
-constexpr std::string_view listed_name(BaseField<B> /*base*/) {
+constexpr std::string_view listed_name(BaseField<B>* /*base*/) {
   return kTypeName<B>;
 }
 template <auto kMember, class M, class C>
@@ -342,13 +342,17 @@ constexpr std::span<const std::string_view> names_of() {
   }
 }
 
+// nvcc parses a file and then gives it to the host's compiler. Only the second can name an aggregate's
+// members, so only the second checks them. The first is known by how it spells an `auto` parameter.
+inline constexpr bool kCannotCheck = value_spelling<0>().ends_with("[with int kValue = 0");
+
 template <class T>
 constexpr NameTable checked_table() {
   constexpr NameTable kTable{names_of<T>(), renamed_in<T>(), retired_in<T>(), required_in<T>()};
-  static_assert(kTable.are_distinct(), "keg: two fields or enumerators have the same name");
-  static_assert(renames_fit(kTable.renamed, kTable.names),
+  static_assert(kCannotCheck || kTable.are_distinct(), "keg: two fields or enumerators have the same name");
+  static_assert(kCannotCheck || renames_fit(kTable.renamed, kTable.names),
                 "keg: each of kRenamed must lead from a name that is gone to one that the type has");
-  static_assert(kTable.lists_fit(),
+  static_assert(kCannotCheck || kTable.lists_fit(),
                 "keg: kRequired must name fields of the struct, and kRetired names that are gone for good");
   expect_sound_versions<T>();
   return kTable;

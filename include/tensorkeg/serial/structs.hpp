@@ -24,7 +24,7 @@ struct AllMembers : Members<std::is_empty_v<T> ? 0 : count_members<T>()> {
 template <class B>
 struct BaseField {};
 template <auto kMember>
-inline constexpr bool kIsBaseField = kIsA<std::remove_const_t<decltype(kMember)>, BaseField>;
+inline constexpr bool kIsBaseField = kIsA<std::remove_pointer_t<decltype(kMember)>, BaseField>;
 
 /// The fields that the user has listed.
 template <auto... kMembers>
@@ -51,7 +51,7 @@ struct ListedMembers {
     return value.*member;
   }
   template <class T, class B>
-  KEG_INLINE static constexpr auto& field_of(T& value, BaseField<B> /*base*/) {
+  KEG_INLINE static constexpr auto& field_of(T& value, BaseField<B>* /*base*/) {
     static_assert(std::is_base_of_v<B, T> && !std::is_same_v<B, std::remove_const_t<T>>,
                   "keg: kBase must name a public base of the class");
     return static_cast<std::conditional_t<std::is_const_v<T>, const B, B>&>(value);
@@ -66,7 +66,7 @@ struct ListedMembers {
     return false;
   }
   template <class B>
-  static constexpr std::size_t base_size(BaseField<B> /*base*/) {
+  static constexpr std::size_t base_size(BaseField<B>* /*base*/) {
     return sizeof(B);
   }
   static constexpr std::size_t base_size(...) { return 0; }
@@ -308,6 +308,6 @@ struct Fields : serial::Struct<serial::ListedMembers<kMembers...>> {};
 ///
 ///     using KegFields = keg::Fields<keg::kBase<Layer>, &Linear::weights_>;
 template <class B>
-inline constexpr serial::BaseField<B> kBase{};
+inline constexpr serial::BaseField<B>* kBase = nullptr;
 
 }  // namespace keg
