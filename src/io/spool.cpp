@@ -45,7 +45,6 @@ class FileSpool final : public Spool {
 
 class CopyingSpool final : public Spool {
  public:
-  using ReadSome = std::function<std::size_t(std::span<std::byte>)>;
   CopyingSpool(std::string name, ReadSome read_some)
       : stash_(std::move(name)), read_some_(std::move(read_some)) {}
 
@@ -84,13 +83,17 @@ std::unique_ptr<Spool> descriptor_spool(int fd, const std::string& name) {
       name, [fd, name](std::span<std::byte> out) { return read_some(fd, out, name); });
 }
 
-std::unique_ptr<Spool> stream_spool(std::istream& stream, std::string name) {
+ReadSome stream_reading(std::istream& stream, const std::string& name) {
   if (stream.fail()) fail(Code::kIo, "{}: the stream is not open, or has failed", printable(name));
   // The stream's buffer is asked, since the stream itself would count the end of the input as a failure.
-  return std::make_unique<CopyingSpool>(std::move(name), [&stream](std::span<std::byte> out) -> std::size_t {
+  return [&stream](std::span<std::byte> out) -> std::size_t {
     return stream.rdbuf()->sgetn(reinterpret_cast<char*>(out.data()),
                                  static_cast<std::streamsize>(out.size()));
-  });
+  };
+}
+
+std::unique_ptr<Spool> stream_spool(std::istream& stream, const std::string& name) {
+  return std::make_unique<CopyingSpool>(name, stream_reading(stream, name));
 }
 
 }  // namespace keg::io

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <memory>
 #include <span>
@@ -24,6 +25,11 @@ class Spool {
 };
 
 std::unique_ptr<Spool> descriptor_spool(int fd, const std::string& name);
-std::unique_ptr<Spool> stream_spool(std::istream& stream, std::string name);
+std::unique_ptr<Spool> stream_spool(std::istream& stream, const std::string& name);
+
+/// Fills the start of its argument, and returns how much: 0 only at the end of the input.
+using ReadSome = std::function<std::size_t(std::span<std::byte>)>;
+/// Throws if the stream has failed.
+ReadSome stream_reading(std::istream& stream, const std::string& name);
 
 }  // namespace keg::io

@@ -6,60 +6,20 @@
 
 #include "core/tree.hpp"
 #include "engine/write.hpp"
+#include "formats/tfrs/header.hpp"
 #include "formats/tfrs/meta.hpp"
 #include "formats/typed.hpp"
-#include "serial/size.hpp"
 
 namespace keg::formats::tfrs {
 namespace {
 
-// Like TVM's, these headers are little-endian fields of fixed width with no padding.
-using Packed = wire::Tvm;
-
-constexpr std::string_view kMagic = "TFRS";
-constexpr std::string_view kMetaMagic = "META";
-constexpr std::uint32_t kVersion = 1;
-constexpr std::size_t kMostDimensions = 8;
 constexpr std::uint32_t kLargest = std::numeric_limits<std::uint32_t>::max();
-
-// By id, which starts at 1.
-constexpr DType::Id kDTypes[] = {DType::kF32,  DType::kF64,  DType::kI32, DType::kI64, DType::kU8,
-                                 DType::kI8,   DType::kU16,  DType::kI16, DType::kU32, DType::kU64,
-                                 DType::kBool, DType::kBF16, DType::kF16};
-// By id, which starts at 0. TenfloweRS's "GPU" is wgpu.
-constexpr Device::Type kDevices[] = {Device::kCpu, Device::kWebGpu, Device::kCuda, Device::kRocm,
-                                     Device::kMetal};
-
-// What follows the magic number.
-struct Header {
-  std::uint32_t version = kVersion;
-  std::uint32_t dtype = 0;
-  std::uint32_t device = 0;
-  std::uint32_t rank = 0;
-  std::array<std::uint32_t, kMostDimensions> sizes{};
-  std::uint64_t byte_size = 0;
-  std::uint32_t crc = 0;  ///< 0 if there is none.
-};
 
 struct Stored {
   serial::TensorType type;
   std::shared_ptr<engine::Blob> blob;
   std::optional<Meta> meta{};
 };
-
-serial::TensorType checked_type(const Header& header) {
-  if (header.version != kVersion)
-    fail(Code::kUnsupported, "expected TFRS version {}, found {}", kVersion, header.version);
-  if (header.dtype - 1 >= std::size(kDTypes)) fail(Code::kUnsupported, "unknown dtype id {}", header.dtype);
-  if (header.rank > kMostDimensions)
-    fail(Code::kCorrupt, "expected a rank of at most {}, found {}", kMostDimensions, header.rank);
-  serial::TensorType type{kDTypes[header.dtype - 1],
-                          {header.sizes.begin(), header.sizes.begin() + header.rank}};
-  serial::expect_byte_size(type.dtype, type.shape, header.byte_size);
-  // TenfloweRS accepts any device id.
-  if (header.device < std::size(kDevices)) type.attributes.saved_on.type = kDevices[header.device];
-  return type;
-}
 
 std::vector<Stored> read_records(const io::ReaderPtr& reader, const Limits& limits) {
   TypedReader in(reader, limits);
@@ -116,7 +76,7 @@ std::unique_ptr<Index> open(const io::ReaderPtr& reader, const ReadOptions& opti
 
 std::string objection(const Named& one) {
   const Tensor& tensor = one.tensor;
-  if (std::ranges::count(kDTypes, tensor.dtype().id()) == 0) return "the dtype " + tensor.dtype().name();
+  if (!has_id(tensor.dtype())) return "the dtype " + tensor.dtype().name();
   if (tensor.shape().size() > kMostDimensions) return "more than 8 dimensions";
   if (std::ranges::any_of(tensor.shape(), [](std::int64_t size) { return size > kLargest; })) {
     return "a dimension of 2^32 or more";
@@ -128,18 +88,6 @@ std::string objection(const Named& one) {
     if (!keys.insert(key).second) return "a repeated metadata key";
   }
   return "";
-}
-
-Header header_of(const Tensor& tensor) {
-  const Device device = tensor.device().type == Device::kCpu ? tensor.attributes().saved_on : tensor.device();
-  const auto* known = std::ranges::find(kDevices, device.type);
-  Header header{
-      .dtype = static_cast<std::uint32_t>(std::ranges::find(kDTypes, tensor.dtype().id()) - kDTypes + 1),
-      .device = static_cast<std::uint32_t>(known == std::end(kDevices) ? 0 : known - kDevices),
-      .rank = static_cast<std::uint32_t>(tensor.shape().size()),
-      .byte_size = tensor.byte_size()};
-  std::ranges::copy(tensor.shape(), header.sizes.begin());
-  return header;
 }
 
 // A file has no metadata of its own, but that of a file with one record can go in the record.
