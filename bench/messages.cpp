@@ -57,8 +57,8 @@ void large(benchmark::State& timer, bool is_tcp, bool shared_memory, Way way) {
   const bool answers = timer.range(0) != 0;
   const keg::Value sent = large_state();
   const keg::Value mine = large_state();
-  const keg::ReceiveOptions options{.read = {.check_first = false},
-                                    .into = way == Way::kInto ? mine : keg::Value()};
+  const keg::ReceiveOptions options{.into = way == Way::kInto ? mine : keg::Value(),
+                                    .read = {.check_first = false}};
 
   // The first rounds, which grow the socket's buffers and make the segments, are not timed.
   constexpr int kWarmUp = 6;

@@ -56,6 +56,17 @@ class Channel {
   /// Waits for the start of a message. Returns false if the peer has closed its end instead.
   [[nodiscard]] bool wait();
 
+  // For one thread that serves many peers with `poll`. These never wait for the peer, and have no timeout.
+
+  /// Takes what has come of the next message, and returns it once it is whole. The next call, or `receive`,
+  /// goes on where this one stopped. Empty also while another thread is receiving.
+  [[nodiscard]] std::optional<Value> try_receive(const ReceiveOptions& options = {});
+  /// Queues a message, and sends what the socket takes now. A later `send` waits behind it.
+  /// Lifetime: its tensors must stay unchanged until `flush` has returned true.
+  void post(Message message);
+  /// Sends more of what was posted, and returns whether all has gone. If not, poll for POLLOUT.
+  [[nodiscard]] bool flush();
+
   /// ToRSh's framing: a big-endian u32 length, then the bytes. The default limit is ToRSh's own.
   void send_frame(std::span<const std::byte> bytes, std::uint32_t max_bytes = 100 << 20);
   [[nodiscard]] Bytes receive_frame(std::uint32_t max_bytes = 100 << 20);
@@ -84,6 +95,10 @@ class Listener {
   /// What it is bound to, in the form that `Channel::connect` takes.
   [[nodiscard]] std::string address() const;
   [[nodiscard]] Channel accept();
+  /// Never waits. Empty if nobody has connected, or the first who had was turned away.
+  [[nodiscard]] std::optional<Channel> try_accept();
+  /// For `poll`.
+  [[nodiscard]] Descriptor descriptor() const;
   /// Removes a Unix socket's file, and makes each `accept` in this process throw kInvalidArgument: within 0.1
   /// s, if it is waiting.
   void close();

@@ -44,22 +44,26 @@ bool ListeningSocket::admits(const Fd& connection) const {
   return user == ::geteuid() || user == 0;
 }
 
+std::optional<Socket> ListeningSocket::try_accept() const {
+  if (is_closed_) fail(Code::kInvalidArgument, "{}: the listener is closed", printable(address_));
+  Fd fd(::accept4(fd_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  if (fd && admits(fd)) return Socket(std::move(fd));
+  if (fd) {
+    // A reset, so that the peer does not take it for a clean end.
+    const linger at_once{1, 0};
+    ::setsockopt(fd.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+    fail_os(errno, address_, "accept");
+  }
+  return {};
+}
+
 Socket ListeningSocket::accept(const Deadline& deadline) const {
-  while (!is_closed_) {
-    Fd fd(::accept4(fd_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (fd && admits(fd)) return Socket(std::move(fd));
-    if (fd) {
-      // A reset, so that the peer does not take it for a clean end.
-      const linger at_once{1, 0};
-      ::setsockopt(fd.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-      fd = Fd();
-    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-      fail_os(errno, address_, "accept");
-    }
+  while (true) {
+    if (std::optional<Socket> socket = try_accept()) return std::move(*socket);
     pollfd wanted{fd_.get(), POLLIN, 0};
     ::poll(&wanted, 1, static_cast<int>(deadline.check(address_, "accept a connection").count()));
   }
-  fail(Code::kInvalidArgument, "{}: the listener is closed", printable(address_));
 }
 
 }  // namespace keg::io

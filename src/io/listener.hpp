@@ -20,7 +20,10 @@ class ListeningSocket {
 
   [[nodiscard]] const std::string& address() const { return address_; }
   [[nodiscard]] bool is_local() const { return !name_.empty(); }
+  [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] Socket accept(const Deadline& deadline) const;
+  /// Empty if nobody is waiting, or the first who was has been turned away.
+  [[nodiscard]] std::optional<Socket> try_accept() const;
   /// Removes its own file, and makes `accept` fail. Other processes that share the socket can go on.
   void close();
 

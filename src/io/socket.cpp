@@ -118,83 +118,103 @@ void Socket::peer_gone() const {
               EPIPE);
 }
 
-void Socket::send(std::span<const std::span<const std::byte>> buffers, const Deadline& deadline,
-                  std::uint64_t& sent, int passed) const {
+std::optional<std::size_t> Socket::try_send(Unsent& unsent, int passed) const {
   // About as much as a socket holds, so that a call that is cut short has not listed much in vain.
   constexpr std::size_t kEnough = 4 << 20;
+  auto& [buffers, skipped] = unsent;
   iovec vectors[IOV_MAX];
-  std::size_t skipped = 0;  // of the first buffer
-  while (!buffers.empty()) {
-    msghdr header{};
-    header.msg_iov = vectors;
-    for (std::size_t listed = 0;
-         header.msg_iovlen < std::min(buffers.size(), std::size(vectors)) && listed < kEnough;) {
-      const auto bytes = buffers[header.msg_iovlen].subspan(header.msg_iovlen == 0 ? skipped : 0);
-      vectors[header.msg_iovlen++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
-      listed += bytes.size();
+  msghdr header{};
+  header.msg_iov = vectors;
+  for (std::size_t listed = 0;
+       header.msg_iovlen < std::min(buffers.size(), std::size(vectors)) && listed < kEnough;) {
+    const auto bytes = buffers[header.msg_iovlen].subspan(header.msg_iovlen == 0 ? skipped : 0);
+    vectors[header.msg_iovlen++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+    listed += bytes.size();
+  }
+  Control control;
+  if (passed >= 0) {
+    header.msg_control = control.bytes;
+    header.msg_controllen = sizeof control.bytes;
+    cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_len = CMSG_LEN(sizeof passed);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), &passed, sizeof passed);
+  }
+  const ssize_t wrote = uninterrupted([&] { return ::sendmsg(fd(), &header, MSG_DONTWAIT | MSG_NOSIGNAL); });
+  if (wrote < 0) {
+    if (errno == ECONNRESET) std::atomic_ref<bool>{was_reset_}.store(true);
+    if (errno == EPIPE || errno == ECONNRESET) peer_gone();
+    if (errno != EAGAIN) fail_os(errno, name_, "send");
+    return {};
+  }
+  for (skipped += wrote; !buffers.empty() && skipped >= buffers[0].size(); buffers = buffers.subspan(1)) {
+    skipped -= buffers[0].size();
+  }
+  return wrote;
+}
+
+void Socket::send(std::span<const std::span<const std::byte>> buffers, const Deadline& deadline,
+                  std::uint64_t& sent, int passed) const {
+  for (Unsent unsent{buffers}; !unsent.buffers.empty();) {
+    if (const std::optional<std::size_t> wrote = try_send(unsent, passed)) {
+      passed = -1;
+      sent += *wrote;
+      if (!unsent.buffers.empty()) deadline.check_cancelled();
+    } else {
+      wait_to_send(deadline);
     }
-    Control control;
-    if (passed >= 0) {
-      header.msg_control = control.bytes;
-      header.msg_controllen = sizeof control.bytes;
-      cmsghdr* rights = CMSG_FIRSTHDR(&header);
-      rights->cmsg_len = CMSG_LEN(sizeof passed);
-      rights->cmsg_level = SOL_SOCKET;
-      rights->cmsg_type = SCM_RIGHTS;
-      std::memcpy(CMSG_DATA(rights), &passed, sizeof passed);
-    }
-    const ssize_t wrote =
-        uninterrupted([&] { return ::sendmsg(fd(), &header, MSG_DONTWAIT | MSG_NOSIGNAL); });
-    if (wrote < 0) {
-      if (errno == ECONNRESET) std::atomic_ref<bool>{was_reset_}.store(true);
-      if (errno == EPIPE || errno == ECONNRESET) peer_gone();
-      if (errno != EAGAIN) fail_os(errno, name_, "send");
-      wait_for(fd(), POLLOUT, deadline, name_, "send");
-      continue;
-    }
-    passed = -1;
-    sent += wrote;
-    for (skipped += wrote; !buffers.empty() && skipped >= buffers[0].size(); buffers = buffers.subspan(1)) {
-      skipped -= buffers[0].size();
-    }
-    if (!buffers.empty()) deadline.check_cancelled();
   }
 }
 
-std::size_t Socket::take(std::span<std::byte> out, int flags, const Deadline& deadline, Fd* passed) const {
-  while (true) {
-    iovec vector{out.data(), out.size()};
-    Control control;
-    msghdr header{};
-    header.msg_iov = &vector;
-    header.msg_iovlen = 1;
-    if (passed != nullptr && is_local_) {
-      header.msg_control = control.bytes;
-      header.msg_controllen = sizeof control.bytes;
-    }
-    const ssize_t got = uninterrupted([&] { return ::recvmsg(fd(), &header, flags | MSG_DONTWAIT); });
-    if (got >= 0) {
-      if (header.msg_control != nullptr) take_descriptors(header, *passed);
-      return got;
-    }
-    if (errno == ECONNRESET) {
-      std::atomic_ref<bool>{was_reset_}.store(true);
-      return 0;
-    }
-    if (errno != EAGAIN) fail_os(errno, name_, "receive");
-    wait_for(fd(), POLLIN, deadline, name_, "receive");
+std::optional<std::size_t> Socket::take(std::span<std::byte> out, int flags, Fd* passed) const {
+  iovec vector{out.data(), out.size()};
+  Control control;
+  msghdr header{};
+  header.msg_iov = &vector;
+  header.msg_iovlen = 1;
+  if (passed != nullptr && is_local_) {
+    header.msg_control = control.bytes;
+    header.msg_controllen = sizeof control.bytes;
+    flags |= MSG_CMSG_CLOEXEC;
   }
+  const ssize_t got = uninterrupted([&] { return ::recvmsg(fd(), &header, flags | MSG_DONTWAIT); });
+  if (got >= 0) {
+    if (header.msg_control != nullptr) take_descriptors(header, *passed);
+    return got;
+  }
+  if (errno == ECONNRESET) {
+    std::atomic_ref<bool>{was_reset_}.store(true);
+    return 0;
+  }
+  if (errno != EAGAIN) fail_os(errno, name_, "receive");
+  return {};
+}
+
+std::optional<std::size_t> Socket::try_receive(std::span<std::byte> out, Fd* passed) const {
+  return take(out, 0, passed);
 }
 
 std::size_t Socket::receive(std::span<std::byte> out, const Deadline& deadline, Fd* passed) const {
-  return take(out, passed != nullptr && is_local_ ? MSG_CMSG_CLOEXEC : 0, deadline, passed);
+  std::optional<std::size_t> got;
+  while (!(got = try_receive(out, passed))) wait_to_receive(deadline);
+  return *got;
+}
+
+void Socket::wait_to_send(const Deadline& deadline) const {
+  wait_for(fd(), POLLOUT, deadline, name_, "send");
+}
+
+void Socket::wait_to_receive(const Deadline& deadline) const {
+  wait_for(fd(), POLLIN, deadline, name_, "receive");
 }
 
 bool Socket::wait(const Deadline& deadline) const {
   std::byte first;
-  if (take({&first, 1}, MSG_PEEK, deadline, nullptr) != 0) return true;
-  expect_clean_end();
-  return false;
+  std::optional<std::size_t> got;
+  while (!(got = take({&first, 1}, MSG_PEEK, nullptr))) wait_to_receive(deadline);
+  if (*got == 0) expect_clean_end();
+  return *got != 0;
 }
 
 void Socket::expect_clean_end() const {

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -17,6 +18,12 @@ inline constexpr int kNewSocket = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 /// Sets a socket option that nothing depends on.
 void turn_on(int fd, int level, int name);
+
+/// What is left of some buffers.
+struct Unsent {
+  std::span<const std::span<const std::byte>> buffers;
+  std::size_t skipped = 0;  ///< Of the first.
+};
 
 /// A connected socket. Its calls neither need nor change O_NONBLOCK, and raise no SIGPIPE.
 class Socket {
@@ -37,6 +44,14 @@ class Socket {
             std::uint64_t& sent, int passed = -1) const;
   /// Returns 0 if the peer is gone. A descriptor that comes with the bytes is put in `passed`, or closed.
   std::size_t receive(std::span<std::byte> out, const Deadline& deadline, Fd* passed = nullptr) const;
+
+  /// One system call for each of those, which never waits. They return nothing if it would have had to.
+  std::optional<std::size_t> try_send(Unsent& unsent, int passed = -1) const;
+  std::optional<std::size_t> try_receive(std::span<std::byte> out, Fd* passed = nullptr) const;
+  /// Waits until that call would return something, or throw.
+  void wait_to_send(const Deadline& deadline) const;
+  void wait_to_receive(const Deadline& deadline) const;
+
   /// Returns whether a byte has come, and false if the peer has closed its end.
   [[nodiscard]] bool wait(const Deadline& deadline) const;
   /// For when the peer is gone: throws if the connection was reset, which drops what was on its way.
@@ -46,7 +61,7 @@ class Socket {
   void shutdown() const;
 
  private:
-  std::size_t take(std::span<std::byte> out, int flags, const Deadline& deadline, Fd* passed) const;
+  std::optional<std::size_t> take(std::span<std::byte> out, int flags, Fd* passed) const;
   [[noreturn]] void peer_gone() const;
 
   Fd fd_;

@@ -9,6 +9,8 @@
 #include "io/listener.hpp"
 #include "io/memory.hpp"
 #include "io/socket.hpp"
+#include "net/arrival.hpp"
+#include "net/backlog.hpp"
 #include "net/decode.hpp"
 #include "net/inbound.hpp"
 #include "net/outbound.hpp"
@@ -24,7 +26,7 @@ class SocketInbound final : public net::Inbound {
       : Inbound(socket.name()), socket_(socket), deadline_(deadline) {}
 
   /// The descriptor that came with the front, if any did.
-  [[nodiscard]] const io::Fd& passed() const { return passed_; }
+  [[nodiscard]] io::Fd& passed() { return passed_; }
 
  private:
   // A read of this size is still in the second-level cache when it is checked.
@@ -92,6 +94,21 @@ struct Channel::Impl {
       std::unique_lock lock(mutex_, std::chrono::milliseconds(0));
       while (!lock && !lock.try_lock_for(deadline.check(name, action_))) {
       }
+      expect_usable(name);
+      return lock;
+    }
+
+    /// The lock is not held if another thread has the turn.
+    [[nodiscard]] std::unique_lock<io::Mutex> try_enter(const std::string& name) {
+      std::unique_lock lock(mutex_, std::chrono::milliseconds(0));
+      if (lock) expect_usable(name);
+      return lock;
+    }
+
+    bool in_step = true;
+
+   private:
+    void expect_usable(const std::string& name) {
       is_parents_ = mutex_.was_abandoned() || is_parents_;
       if (is_parents_) {
         fail(Code::kInvalidArgument,
@@ -102,12 +119,8 @@ struct Channel::Impl {
         fail(Code::kIo, "{}: cannot {}: an earlier call failed in mid-message. Connect again",
              printable(name), action_);
       }
-      return lock;
     }
 
-    bool in_step = true;
-
-   private:
     std::string_view action_;
     io::Mutex mutex_;
     bool is_parents_ = false;
@@ -124,6 +137,7 @@ struct Channel::Impl {
   void send(const Write& write) {
     const io::Deadline deadline = start();
     const auto turn = sending.enter(socket.name(), deadline);
+    while (!backlog.flush(socket)) socket.wait_to_send(deadline);
     std::uint64_t sent = 0;
     try {
       write(deadline, sent);
@@ -133,10 +147,10 @@ struct Channel::Impl {
     }
   }
 
+  // The rest are for the holder of the turn to receive.
+
   template <class Read>
-  auto receive(const Read& read) {
-    const io::Deadline deadline = start();
-    const auto turn = receiving.enter(socket.name(), deadline);
+  auto receive(const io::Deadline& deadline, const Read& read) {
     SocketInbound inbound(socket, deadline);
     try {
       return read(inbound);
@@ -147,12 +161,39 @@ struct Channel::Impl {
     }
   }
 
+  /// Takes what has come of a message, and returns whether that is all.
+  bool gather(const ReceiveOptions& receiving_options) {
+    try {
+      return arrival.gather(socket, receiving_options);
+    } catch (...) {
+      receiving.in_step = !arrival.has_begun();
+      throw;
+    }
+  }
+
+  Value decode_arrival(const ReceiveOptions& receiving_options) {
+    net::Arrival whole = std::exchange(arrival, {});
+    if (net::is_notice(whole.front())) return decode_shared(whole.front(), whole.passed(), receiving_options);
+    return net::decode_whole(socket.name(), whole.memory(), whole.size(), receiving_options);
+  }
+
+  Value decode_shared(const net::Front& notice, const io::Fd& passed,
+                      const ReceiveOptions& receiving_options) {
+    receiving.in_step = false;
+    const io::ReaderPtr message = segments_in.open(notice, passed, socket.name());
+    receiving.in_step = true;
+    net::check_size(socket.name(), message->size(), receiving_options);
+    return net::Decoding(message, receiving_options).finish(!io::SharedMemory::are_scarce());
+  }
+
   io::Socket socket;
   ChannelOptions options;
   Direction sending{"send"};
   Direction receiving{"receive"};
   net::SlotSender segments_out;
   net::SlotReceiver segments_in;
+  net::Backlog backlog;
+  net::Arrival arrival;
 };
 
 Channel::Channel(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -192,22 +233,45 @@ void Channel::send(const Value& tree, const WriteOptions& options) {
   });
 }
 
+void Channel::post(Message message) {
+  const auto turn = impl_->sending.enter(impl_->socket.name(), impl_->start());
+  impl_->backlog.add(std::move(message));
+  impl_->backlog.flush(impl_->socket);
+}
+
+bool Channel::flush() {
+  const auto turn = impl_->sending.try_enter(impl_->socket.name());
+  return turn && impl_->backlog.flush(impl_->socket);
+}
+
 Value Channel::receive(const ReceiveOptions& options) {
-  return impl_->receive([&](SocketInbound& inbound) {
-    net::Front front;
+  const io::Deadline deadline = impl_->start();
+  const auto turn = impl_->receiving.enter(impl_->socket.name(), deadline);
+  if (impl_->arrival.has_begun()) {
+    while (!impl_->gather(options)) impl_->socket.wait_to_receive(deadline);
+    return impl_->decode_arrival(options);
+  }
+  net::Front front;
+  io::Fd passed;
+  std::optional<Value> tree = impl_->receive(deadline, [&](SocketInbound& inbound) -> std::optional<Value> {
     inbound.read(front);
     if (!net::is_notice(front)) return net::receive(inbound, front, options);
-    const io::ReaderPtr message = impl_->segments_in.open(front, inbound.passed(), inbound.name());
-    inbound.expect(front.size());
-    net::check_size(inbound.name(), message->size(), options);
-    return net::Decoding(message, options).finish(!io::SharedMemory::are_scarce());
+    passed = std::move(inbound.passed());
+    return {};
   });
+  return tree ? std::move(*tree) : impl_->decode_shared(front, passed, options);
+}
+
+std::optional<Value> Channel::try_receive(const ReceiveOptions& options) {
+  const auto turn = impl_->receiving.try_enter(impl_->socket.name());
+  if (!turn || !impl_->gather(options)) return {};
+  return impl_->decode_arrival(options);
 }
 
 bool Channel::wait() {
   const io::Deadline deadline = impl_->start();
   const auto turn = impl_->receiving.enter(impl_->socket.name(), deadline);
-  return impl_->socket.wait(deadline);
+  return impl_->arrival.has_begun() || impl_->socket.wait(deadline);
 }
 
 void Channel::send_frame(std::span<const std::byte> bytes, std::uint32_t max_bytes) {
@@ -219,7 +283,13 @@ void Channel::send_frame(std::span<const std::byte> bytes, std::uint32_t max_byt
 }
 
 Bytes Channel::receive_frame(std::uint32_t max_bytes) {
-  return impl_->receive([&](SocketInbound& inbound) {
+  const io::Deadline deadline = impl_->start();
+  const auto turn = impl_->receiving.enter(impl_->socket.name(), deadline);
+  if (impl_->arrival.has_begun()) {
+    fail(Code::kInvalidArgument, "{}: cannot receive a frame: try_receive has taken part of a message",
+         printable(impl_->socket.name()));
+  }
+  return impl_->receive(deadline, [&](SocketInbound& inbound) {
     std::array<std::byte, 4> prefix;
     inbound.read(prefix);
     const std::uint32_t size = __builtin_bswap32(load_number<std::uint32_t>(prefix.data()));
@@ -265,5 +335,13 @@ Channel Listener::accept() {
   return Channel(
       std::make_unique<Channel::Impl>(impl_->socket.accept({options.timeout, options.cancelled}), options));
 }
+
+std::optional<Channel> Listener::try_accept() {
+  std::optional<io::Socket> socket = impl_->socket.try_accept();
+  if (!socket) return {};
+  return Channel(std::make_unique<Channel::Impl>(std::move(*socket), impl_->options));
+}
+
+Descriptor Listener::descriptor() const { return {impl_->socket.fd()}; }
 
 }  // namespace keg

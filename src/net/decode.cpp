@@ -176,6 +176,11 @@ Value Decoding::finish_placed() && {
   return std::move(tree_);
 }
 
+Value decode_whole(const std::string& name, io::Mapping memory, std::uint64_t size,
+                   const ReceiveOptions& options) {
+  return Decoding(io::memory_reader(name, std::move(memory), size), options).finish();
+}
+
 template <class Byte>
 static Value decode(std::span<const std::span<Byte>> buffers, const std::shared_ptr<const void>& owner,
                     const ReadOptions& options) {

@@ -46,4 +46,8 @@ class Decoding {
   std::vector<engine::Copy> copies_;
 };
 
+/// Decodes a message that was received whole. Its tensors are views of that memory where they can be.
+Value decode_whole(const std::string& name, io::Mapping memory, std::uint64_t size,
+                   const ReceiveOptions& options);
+
 }  // namespace keg::net

@@ -18,16 +18,9 @@ namespace {
 
 namespace native = formats::native;
 
-// Memory that is not touched before the bytes come, so that a false size costs nothing.
-io::Mapping new_memory(std::uint64_t size) {
-  std::shared_ptr<std::byte> memory = std::move(io::allocate({&size, 1})[0]);
-  std::byte* data = memory.get();
-  return {data, std::move(memory), true};
-}
-
 void read_until(Inbound& inbound, std::uint64_t end, Buffers& buffers) {
   const std::uint64_t size = end - inbound.position();
-  io::Mapping memory = new_memory(size);
+  io::Mapping memory = new_memory(inbound.name(), size);
   inbound.read({memory.data, size});
   buffers.add(std::move(memory), size);
 }
@@ -69,6 +62,22 @@ void read_in_place(Inbound& inbound, const engine::Copy& copy, bool verify, devi
 
 }  // namespace
 
+io::Mapping new_memory(const std::string& name, std::uint64_t size) try {
+  std::shared_ptr<std::byte> memory = std::move(io::allocate({&size, 1})[0]);
+  std::byte* data = memory.get();
+  return {data, std::move(memory), true};
+} catch (const Error& error) {
+  throw Error(error.code(), printable(name) + ": " + error.what(), error.os_error());
+}
+
+void fail_ended(const std::string& name, std::uint64_t position, std::optional<std::uint64_t> size) {
+  if (position == 0) {
+    throw Error(Code::kIo, fmt::format("{}: the peer has closed the connection", printable(name)), EPIPE);
+  }
+  fail(Code::kTruncated, "{}: the peer died or closed the connection in mid-message, after {} of {} bytes",
+       printable(name), position, size ? std::to_string(*size) : "its");
+}
+
 void Inbound::expect(std::uint64_t size) {
   if (size_ && size != *size_) {
     fail(Code::kCorrupt, "{}: expected a message of {} bytes, but its header says {}", printable(name_),
@@ -81,13 +90,7 @@ std::size_t Inbound::read_some(std::span<std::byte> out) {
   assert(!out.empty());
   failed_ = true;
   const std::size_t got = fetch(out);
-  if (got == 0 && position_ == 0) {
-    throw Error(Code::kIo, fmt::format("{}: the peer has closed the connection", printable(name_)), EPIPE);
-  }
-  if (got == 0) {
-    fail(Code::kTruncated, "{}: the peer died or closed the connection in mid-message, after {} of {} bytes",
-         printable(name_), position_, size_ ? std::to_string(*size_) : "its");
-  }
+  if (got == 0) fail_ended(name_, position_, size_);
   failed_ = false;
   position_ += got;
   return got;
@@ -121,8 +124,7 @@ void check_size(const std::string& name, std::uint64_t size, const ReceiveOption
   }
 }
 
-Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& options) {
-  const std::string& name = inbound.name();
+std::uint64_t checked_size(const std::string& name, const Front& front, const ReceiveOptions& options) {
   if (!as_text(front).starts_with(native::kMagic.substr(0, 4))) {
     fail(Code::kUnknownFormat, "{}: it is not a tensorkeg message. It starts {}", printable(name),
          quote(as_text(front).substr(0, 16)));
@@ -130,13 +132,19 @@ Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& option
   const std::uint64_t size =
       native::message_size(*io::memory_reader(name, {const_cast<std::byte*>(front.data())}, front.size()));
   check_size(name, size, options);
+  return size;
+}
+
+Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& options) {
+  const std::string& name = inbound.name();
+  const std::uint64_t size = checked_size(name, front, options);
   inbound.expect(size);
 
   const std::uint64_t first_size = size <= sizes().whole_message ? size : front.size();
-  io::Mapping first = new_memory(first_size);
+  io::Mapping first = new_memory(name, first_size);
   std::memcpy(first.data, front.data(), front.size());
   inbound.read({first.data + front.size(), first_size - front.size()});
-  if (first_size == size) return Decoding(io::memory_reader(name, std::move(first), size), options).finish();
+  if (first_size == size) return decode_whole(name, std::move(first), size, options);
 
   const auto buffers = std::make_shared<Buffers>(name, size);
   buffers->add(std::move(first), first_size);

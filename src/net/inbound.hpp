@@ -46,8 +46,17 @@ class Inbound {
   bool failed_ = false;
 };
 
+/// Memory that is not touched before the bytes come, so that a false size costs nothing.
+io::Mapping new_memory(const std::string& name, std::uint64_t size);
+
+/// Throws because the bytes have ended, at `position` in a message.
+[[noreturn]] void fail_ended(const std::string& name, std::uint64_t position,
+                             std::optional<std::uint64_t> size);
+
 /// Throws kLimit if a message of this size is too large.
 void check_size(const std::string& name, std::uint64_t size, const ReceiveOptions& options);
+/// The size of the message that starts with `front`. Throws if it starts none, or one that is too large.
+std::uint64_t checked_size(const std::string& name, const Front& front, const ReceiveOptions& options);
 
 /// Receives the rest of the message that starts with `front`.
 Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& options);

@@ -9,11 +9,9 @@
 
 #include <csignal>
 #include <fstream>
-#include <future>
 
-#include "io/descriptor.hpp"
 #include "io/socket.hpp"
-#include "net/samples.hpp"
+#include "net/channels.hpp"
 #include "support/faults.hpp"
 #include "support/files.hpp"
 #include "tensorkeg/archive.hpp"
@@ -25,25 +23,6 @@ using namespace test;
 using namespace std::chrono_literals;
 using Span = std::span<const std::byte>;
 
-const ChannelOptions kPatient{.timeout = 120s};
-const ChannelOptions kShared{.timeout = 120s, .shared_memory = true};
-
-template <class Work>
-auto meanwhile(Work work) {
-  return std::async(std::launch::async, std::move(work));
-}
-
-void write_raw(const Channel& channel, Span bytes) { io::write_all(channel.descriptor().fd, bytes, "test"); }
-
-int os_error_of(const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const Error& error) {
-    return error.os_error();
-  }
-  return 0;
-}
-
 // Those that are shared: a receiver also has a private one of each segment.
 std::size_t shared_mappings() {
   std::ifstream maps("/proc/self/maps");
@@ -53,16 +32,6 @@ std::size_t shared_mappings() {
   return count;
 }
 
-enum class Kind { kTcp, kUnix, kSharedMemory };
-
-class EachChannel : public testing::TestWithParam<Kind> {
- protected:
-  TempDir folder;
-  ChannelOptions options = GetParam() == Kind::kSharedMemory ? kShared : kPatient;
-  Listener listener{GetParam() == Kind::kTcp ? ":0" : "unix:" + (folder / "socket").string(), options};
-  std::optional<Channel> sender = Channel::connect(listener.address(), options);
-  std::optional<Channel> receiver = listener.accept();
-};
 INSTANTIATE_TEST_SUITE_P(, EachChannel, testing::Values(Kind::kTcp, Kind::kUnix, Kind::kSharedMemory));
 
 TEST_P(EachChannel, CarriesMessagesInStepUntilThePeerCloses) {
