@@ -38,3 +38,4 @@ add_test(NAME serial_compile
 add_subdirectory(codec)
 add_subdirectory(fuzz)
 add_subdirectory(mpi)
+add_subdirectory(runtimes)

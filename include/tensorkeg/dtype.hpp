@@ -39,7 +39,7 @@ class DType {
   /// The type with this `name()`, if there is one.
   [[nodiscard]] static std::optional<DType> from_name(std::string_view name);
 
-  /// The type of a C++ bool, integer, float, double or std::complex.
+  /// The type of a C++ bool, integer, float, double or std::complex, or of a float from floats.hpp.
   template <class T>
   [[nodiscard]] static constexpr DType of() noexcept {
     using U = std::remove_cv_t<T>;
@@ -52,6 +52,8 @@ class DType {
       return static_cast<Id>(kUnsigned + (std::is_signed_v<U> ? 1 : 0));
     } else if constexpr (std::is_same_v<U, float> || std::is_same_v<U, double>) {
       return sizeof(U) == 4 ? kF32 : kF64;
+    } else if constexpr (requires { DType(U::kDType); }) {
+      return U::kDType;
     } else {
       // std::complex is known by its members, since its header is slow to compile.
       static_assert(

@@ -83,7 +83,8 @@ void read_tensors(const std::vector<Tensor*>& tensors, bool verify, Control& con
 
 }  // namespace
 
-void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& control) {
+void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& control,
+          void (*will_copy)(const Tensor&)) {
   const std::vector<std::size_t> first = first_tied(tensors);
   std::vector<Tensor*> wanted;
   std::vector<std::size_t> tied;
@@ -96,6 +97,7 @@ void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& cont
     }
   }
   if (map) wanted = map_tensors(wanted, verify, control);
+  for (std::size_t i = 0; will_copy != nullptr && i < wanted.size(); ++i) will_copy(*wanted[i]);
   read_tensors(wanted, verify, control);
   for (const std::size_t i : tied) {
     const Tensor::Impl& loaded = Tensor::Impl::of(*tensors[first[i]]);

@@ -76,7 +76,9 @@ void copy(std::span<const Copy> copies, bool verify, Control& control);
 bool destinations_overlap(std::span<const Copy> copies);
 
 /// Replaces each lazy tensor with one in memory, mapped if `map` and possible. Tied tensors stay tied.
-void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& control);
+/// `will_copy` is told of each that is not mapped, before any is read.
+void load(std::span<Tensor* const> tensors, bool verify, bool map, Control& control,
+          void (*will_copy)(const Tensor&) = nullptr);
 
 /// Checks all of the blobs that these lazy tensors are views of.
 void verify(std::span<const Tensor> tensors, Control& control);

@@ -7,6 +7,7 @@
 #include "support/files.hpp"
 #include "support/values.hpp"
 #include "tensorkeg/dlpack.hpp"
+#include "tensorkeg/floats.hpp"
 
 namespace keg::test {
 namespace {
@@ -146,6 +147,71 @@ TEST(DLPack, ImportsOffsetsAndLanesAndDeletesOnce) {
     EXPECT_EQ(deleted, 0);
   }
   EXPECT_EQ(deleted, 1);
+}
+
+TEST(DLPack, HasF4InPairsWhereItsRowsAreWholeBytes) {
+  const struct {
+    Tensor tensor;
+    int lanes;
+    Shape shape, strides;
+  } cases[] = {{random_tensor(DType::kF4E2M1FN, {3, 8}), 2, {3, 4}, {4, 1}},
+               {random_tensor(DType::kF4E2M1FN, {3, 8}).slice({{.step = 2}, {2, 6}}), 2, {2, 2}, {8, 1}},
+               {random_tensor(DType::kF4E2M1FN, {2}), 2, {1}, {1}},
+               {Tensor::empty(DType::kF4E2M1FN, {3, 0}), 2, {3, 0}, {0, 1}},
+               {random_tensor(DType::kF4E2M1FN, {2, 3}), 1, {2, 3}, {3, 1}},
+               {random_tensor(DType::kU4, {2, 4}), 1, {2, 4}, {4, 1}}};
+  for (const auto& c : cases) {
+    DLManagedTensor* exported = to_dlpack(c.tensor);
+    const DLTensor& seen = exported->dl_tensor;
+    EXPECT_EQ(seen.dtype.bits, 4);
+    EXPECT_EQ(seen.dtype.lanes, c.lanes);
+    EXPECT_EQ(Shape(seen.shape, seen.shape + seen.ndim), c.shape);
+    EXPECT_EQ(Shape(seen.strides, seen.strides + seen.ndim), c.strides);
+    EXPECT_EQ(from_dlpack(exported), c.tensor);
+  }
+}
+
+TEST(DLPack, TheVersionedStructKeepsReadOnlyAndRefusesWhatItCannotRead) {
+  const Tensor mine = tensor_of<std::uint8_t>({1, 2, 3}, {3});
+  for (const Tensor& tensor : {mine, Tensor::borrow(mine.bytes(), {3})}) {
+    const Tensor back = from_dlpack(to_dlpack_versioned(tensor));
+    EXPECT_TRUE(back.is_tied_to(tensor));
+    EXPECT_EQ(back.is_writable(), tensor.is_writable());
+  }
+
+  const Tensor packed = random_tensor(DType::kF4E2M1FN, {4});
+  DLManagedTensorVersioned* exported = to_dlpack_versioned(packed);
+  auto* words = reinterpret_cast<std::uint32_t*>(exported);
+  std::uint32_t& major = words[0];
+  std::uint32_t& flags = words[6];
+  major = 2;
+  EXPECT_FAILS(from_dlpack(exported), Code::kUnsupported, "major version 2");
+  major = 1;
+  flags = 4;
+  EXPECT_FAILS(from_dlpack(exported), Code::kUnsupported, "padded");
+  flags = 2;  // a copy, which changes nothing
+  EXPECT_EQ(from_dlpack(exported), packed);
+}
+
+TEST(SmallFloat, GivesTypedAccessToItsOwnDTypeAlone) {
+  static_assert(F16(1.5).bits() == 0x3e00 && BF16::from_bits(0xc040) == -3 && F8E4M3FN(448) == 448.0F);
+  static_assert(std::is_trivial_v<BF16> && sizeof(F16) == 2 && sizeof(F8E5M2) == 1);
+  const Tensor tensor = tensor_of({BF16(0.5), BF16(-2)}, {2});
+  EXPECT_EQ(tensor.dtype(), DType::kBF16);
+  EXPECT_EQ(to_hex(tensor.bytes()), "003f00c0");
+  const std::span<BF16> values = tensor.values<BF16>();
+  values[0] = BF16(values[0] * values[1]);
+  EXPECT_EQ(tensor.values<const BF16>()[0], -1.0F);
+  EXPECT_FAILS(tensor.values<F16>(), Code::kMismatch, "expected f16", "bf16");
+}
+
+TEST(SmallFloat, RoundsADoubleOnce) {
+  // Through a float, this would become a tie and go down.
+  EXPECT_EQ(BF16(1 + 0x1p-8 + 0x1p-40).bits(), 0x3f81);
+  EXPECT_EQ(BF16(1 + 0x1p-8).bits(), 0x3f80);
+  EXPECT_EQ(F16(1e300).bits(), 0x7c00);
+  EXPECT_EQ(F16(-5e-324).bits(), 0x8000);
+  EXPECT_EQ(F8E8M0FNU(1e-300).bits(), 0);
 }
 
 }  // namespace
