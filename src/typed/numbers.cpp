@@ -8,6 +8,7 @@
 
 #include "core/tensor.hpp"
 #include "core/text.hpp"
+#include "tensorkeg/floats.hpp"
 #include "tensorkeg/serial/taking.hpp"
 
 // Stored numbers, elements and durations, as the types that a struct has for them.
@@ -57,6 +58,16 @@ Value plain_element(DType dtype, const std::byte* at) {
     case DType::kI32: return element<std::int32_t>(at);
     case DType::kU64: return element<std::uint64_t>(at);
     case DType::kI64: return element<std::int64_t>(at);
+    case DType::kF16: return double{element<F16>(at)};
+    case DType::kBF16: return double{element<BF16>(at)};
+    case DType::kF8E3M4: return double{element<F8E3M4>(at)};
+    case DType::kF8E4M3: return double{element<F8E4M3>(at)};
+    case DType::kF8E4M3B11FNUZ: return double{element<F8E4M3B11FNUZ>(at)};
+    case DType::kF8E4M3FN: return double{element<F8E4M3FN>(at)};
+    case DType::kF8E4M3FNUZ: return double{element<F8E4M3FNUZ>(at)};
+    case DType::kF8E5M2: return double{element<F8E5M2>(at)};
+    case DType::kF8E5M2FNUZ: return double{element<F8E5M2FNUZ>(at)};
+    case DType::kF8E8M0FNU: return double{element<F8E8M0FNU>(at)};
     case DType::kF32: return element<float>(at);
     case DType::kF64: return element<double>(at);
     case DType::kC64: return complex_element<float>(at);

@@ -1,9 +1,11 @@
-// Targets for the typed serializer, one for each encoding.
+// Targets for the typed serializer, one for each encoding, and one for structs in files.
 
 #include "tensorkeg/serial.hpp"
 
 #include <array>
+#include <chrono>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <sstream>
@@ -11,8 +13,9 @@
 
 #include "core/text.hpp"
 #include "fuzz/targets.hpp"
+#include "tensorkeg/serial/envelope.hpp"
 #include "tensorkeg/serial/stream.hpp"
-#include "tensorkeg/serial/tensor.hpp"
+#include "tensorkeg/typed.hpp"
 
 namespace keg::fuzz {
 namespace {
@@ -50,6 +53,8 @@ struct Choices {
   std::vector<std::optional<std::string>> optional{"a", std::nullopt};
   std::variant<std::uint8_t, std::string, Padded> variant = Padded();
   __int128_t wide = -(__int128_t{1} << 100);
+  std::unique_ptr<Padded> pointer = std::make_unique<Padded>();
+  std::chrono::milliseconds time{5};
 };
 
 template <class W, class T>
@@ -76,12 +81,53 @@ Target target(const char* name) {
           [] { return std::vector<Bytes>{encode<W>(T())...}; }};
 }
 
+struct Stored {
+  Plain plain;
+  Keyed keyed;
+  Choices choices;
+};
+
+bool loads(Data bytes) {
+  const ReadOptions options{.limits = {.max_entries = 100'000, .max_inflated_bytes = 1 << 20},
+                            .strict = false};
+  Stored reused;
+  reused.plain.number = 1;
+  reused.plain.floats.resize(9);
+  const Bytes before = encode(reused);
+  try {
+    load_into(bytes, reused, options);
+  } catch (const Error&) {
+    require(encode(reused) == before, "a load that fails changes nothing");
+    return false;
+  }
+  require(encode(load<Stored>(bytes, options)) == encode(reused), "load_into gives the value that load does");
+  return true;
+}
+
+bool unseals(Data bytes) {
+  Plain plain;
+  std::istringstream stream{std::string(as_text(bytes))};
+  const bool is_valid = Decoder(bytes).try_read(sealed(plain));
+  require(static_cast<bool>(try_decode_into(stream, sealed(plain))) == is_valid,
+          "a stream opens as memory does");
+  return is_valid;
+}
+
+std::vector<Bytes> stored_seeds() {
+  std::vector<Bytes> seeds{{}, {}, encode(sealed(Plain()))};
+  save(seeds[0], Stored());
+  save(seeds[1], to_value(Stored()));
+  return seeds;
+}
+
 }  // namespace
 
 Targets serial_targets() {
   return {target<wire::Native, Plain, Keyed, Choices>("serial-native"),
           target<wire::Oxicode, Plain, Keyed, Choices>("serial-oxicode"),
-          target<wire::Tvm, Plain, Keyed>("serial-tvm"), target<wire::Plugin, Plain>("serial-plugin")};
+          target<wire::Tvm, Plain, Keyed>("serial-tvm"),
+          target<wire::Plugin, Plain>("serial-plugin"),
+          {"serial-stored", [](Data bytes) { return unseals(bytes) || loads(bytes); }, stored_seeds}};
 }
 
 }  // namespace keg::fuzz

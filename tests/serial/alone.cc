@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "tensorkeg/serial.hpp"
+#include "tensorkeg/serial/envelope.hpp"
 
 static bool allocation_is_fatal = false;
 
@@ -12,6 +12,8 @@ void* operator new(std::size_t size) {
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+
+enum class Mode { kOff, kOn };
 
 struct Layer {
   std::string name;
@@ -23,6 +25,12 @@ int main() {
   const Layer layer{"a name that is too long to be stored in place", {1, 2, 3}, {{1, 2}}};
   alignas(8) std::byte buffer[128];
   allocation_is_fatal = true;
+
+  Mode mode = Mode::kOn;
+  const std::span envelope(buffer, keg::encoded_size(keg::sealed(mode)));
+  if (!keg::try_encode_into(envelope, keg::sealed(mode)) ||
+      !keg::try_decode_into(envelope, keg::sealed(mode)))
+    return 3;
 
   const std::span bytes(buffer, keg::encoded_size(layer));
   if (keg::try_encode_into(bytes.first(10), layer) || !keg::try_encode_into(bytes, layer)) return 1;

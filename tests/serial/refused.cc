@@ -4,6 +4,7 @@
 
 #include "tensorkeg/serial/stream.hpp"
 #include "tensorkeg/serial/tensor.hpp"
+#include "tensorkeg/typed.hpp"
 
 using namespace keg;
 using namespace keg::wire;
@@ -18,6 +19,31 @@ struct Derived : Base {
 struct Constant {
   const int a = 0;
 };
+struct Virtual {
+  virtual ~Virtual() = default;
+  using KegFields = Fields<>;
+};
+template <int>
+struct Changed {
+  int rate;
+};
+template <>
+struct keg::History<Changed<0>> {
+  static constexpr Renamed kRenamed[] = {{"lr", "rat"}};
+};
+template <>
+struct keg::History<Changed<1>> {
+  static constexpr std::string_view kRetired[] = {"rate"};
+};
+template <>
+struct keg::History<Changed<2>> {
+  using Previous = Base;
+};
+struct Shadowing : Base {
+  int a;
+  using KegFields = Fields<&Base::a, &Shadowing::a>;
+};
+using Handle = std::unique_ptr<int, void (*)(int*)>;
 
 void refused(std::span<const std::byte> bytes, std::istream& stream, const std::mutex& mutex) {
   (void)encode(std::vector<float*>());                 // a pointer cannot be serialized
@@ -33,4 +59,14 @@ void refused(std::span<const std::byte> bytes, std::istream& stream, const std::
   (void)decode<const char*, Tvm>(bytes);               // only Plugin strings have a terminator
   (void)decode<std::span<const int>, Oxicode>(bytes);  // so a span cannot point at them
   (void)decode<std::string_view>(stream);              // a view cannot point into a stream
+}
+
+void refused_in_trees(std::span<const std::byte> bytes, Handle& handle) {
+  (void)encode(std::unique_ptr<Virtual>());  // would lose the derived part
+  decode_into(bytes, handle);                // a deleter of its own
+  (void)load<std::string_view>(bytes);       // a view would outlive what it points into
+  (void)to_value(Changed<0>());              // each of kRenamed must lead
+  (void)to_value(Changed<1>());              // kRequired must name fields
+  (void)to_value(Changed<2>());              // must be above that of its Previous
+  (void)to_value(Shadowing());               // two fields or enumerators have the same name
 }

@@ -7,6 +7,7 @@
 
 #include "serial/checks.hpp"
 #include "support/map_store.hpp"
+#include "tensorkeg/floats.hpp"
 
 namespace keg::test::typed {
 
@@ -124,11 +125,23 @@ TEST(Typed, ConvertsATensorAsItWouldAList) {
   EXPECT_FAILS(load<vector<int>>(matrix), Code::kMismatch, "\"0\"", "one value, found a i64 [2] tensor");
   EXPECT_FAILS(load<vector<int>>(saved(vector{0.5})), Code::kMismatch, "integer", "float");
   EXPECT_FAILS(load<vector<float>>(saved(vector{1e300})), Code::kMismatch, "out of range");
-  EXPECT_FAILS(load<vector<int>>(saved(vector<Half>(1))), Code::kMismatch, "f16 elements");
+  EXPECT_FAILS(load<vector<int>>(saved(vector<Half>(1))), Code::kMismatch, "integer", "float");
+  EXPECT_FAILS(load<vector<float>>(saved(Tensor::empty(DType::kC32, {1}))), Code::kMismatch, "c32 elements");
   EXPECT_FAILS(load<vector<Layer>>(matrix), Code::kMismatch, "list", "tensor");
   EXPECT_FAILS((load<std::array<double, 2>>(saved(vector{0.5}))), Code::kMismatch,
                "expected 2 items, found 1");
   EXPECT_FAILS(load<vector<int>>(saved(tensor_of({1}, {}))), Code::kMismatch, "expected a sequence");
+}
+
+TEST(Typed, SmallFloatsAreNumbers) {
+  const vector<BF16> halves{BF16(1.5), BF16(-1e30)};
+  expect_stored(halves, Tensor::borrow(std::span(halves), {2}));
+  expect_stored(std::tuple(F8E4M3FN(448)), Value::tuple({448.0}));
+  EXPECT_EQ(to_hex(encode<wire::Plugin>(F16(1))), "003c");
+  EXPECT_EQ(load<vector<float>>(saved(halves)), (vector<float>{1.5F, halves[1]}));
+  EXPECT_FAILS(load<vector<F16>>(saved(halves)), Code::kMismatch, "\"1\"", "out of range");
+  EXPECT_FAILS(from_value<F8E4M3FN>(HUGE_VAL), Code::kMismatch, "out of range");
+  EXPECT_TRUE(std::isinf(static_cast<float>(from_value<F16>(HUGE_VAL))));
 }
 
 TEST(Typed, NumbersGetCompressionAndDeltas) {
