@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstring>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "core/tensor.hpp"
@@ -27,6 +28,8 @@ struct Taking::Pending {
   std::vector<engine::Copy> copies;
   // Lazy tensors in the typed value, which get new memory.
   std::vector<Tensor*> lazy;
+  // The typed value's own tensors that are filled, and from what.
+  std::unordered_map<Tensor, Tensor, Tied, Tied> refilled;
   // All that has been given memory. Each repeat of a tied tensor takes more, though the file has it once.
   std::unordered_set<Tensor, Tied, Tied> seen;
   std::uint64_t repeated_bytes = 0;
@@ -77,7 +80,12 @@ void Taking::assign(const Value& from, Value& to) {
 
 void Taking::assign(const Value& from, Tensor& to) {
   const Tensor& tensor = from.as_tensor();
-  if (mode_ == Mode::kRefill && can_refill(tensor, to)) return pending().copies.push_back({tensor, to});
+  if (mode_ == Mode::kRefill && can_refill(tensor, to)) {
+    // Members that are tied, and whose stored tensors are not, come apart.
+    const auto [claim, is_first] = pending().refilled.emplace(to, tensor);
+    if (is_first) pending_->copies.push_back({tensor, to});
+    if (claim->second.is_tied_to(tensor)) return;
+  }
   to = tensor;
   if (is_rehearsal()) {
     pending().seen.insert(tensor);

@@ -2,6 +2,7 @@
 
 #include "codec/checksum.hpp"
 #include "serial/checks.hpp"
+#include "tensorkeg/serial/tensor.hpp"
 
 namespace keg::test::envelope {
 
@@ -111,6 +112,11 @@ TEST(Envelope, LiesAmongOtherValuesInAnyEncoding) {
   expect_carried<Tvm>();
   expect_carried<Plugin>();
   expect_carried<Oxicode>();
+}
+
+TEST(Envelope, HoldsATensor) {
+  const Tensor tensor = tensor_of({1, 2}, {2});
+  EXPECT_EQ((opened<Tensor, Tvm>(encode<Tvm>(sealed(tensor)))), tensor);
 }
 
 TEST(Envelope, AViewPointsIntoIt) {

@@ -184,6 +184,16 @@ TEST(Typed, LoadIntoReusesMemory) {
   EXPECT_EQ(state, other);
 }
 
+TEST(Typed, LoadIntoKeepsTensorsTiedOnlyIfTheFileDoes) {
+  const Tensor one = tensor_of({1}, {1});
+  vector<Tensor> state(2, tensor_of({0}, {1}));
+  load_into(saved(List{one, one}), state);
+  EXPECT_EQ(state, (vector{one, one}));
+  EXPECT_TRUE(state[0].is_tied_to(state[1]));
+  load_into(saved(List{one, tensor_of({2}, {1})}), state);
+  EXPECT_EQ(state, (vector{one, tensor_of({2}, {1})}));
+}
+
 TEST(Typed, LoadIntoGivesMissingFieldsTheirDefaults) {
   const Bytes bytes = saved(Map{{"first", Map{}}, {"layers", List{Map{}}}, {"later", 1}});
   State state = state_of(1);
@@ -292,6 +302,8 @@ TEST(Typed, LoadIntoFillsASpanAndLeavesUnlistedMembers) {
 TEST(Typed, ASmallFileCannotAskForMuchMemory) {
   const Bytes empty_rows = saved(Tensor::empty(DType::kF32, {std::int64_t{1} << 40, 0}));
   EXPECT_FAILS(load<vector<vector<float>>>(empty_rows), Code::kLimit, "max_entries");
+  using Huge = std::array<float, 1 << 20>;
+  EXPECT_FAILS(load<vector<Huge>>(saved(vector<std::uint8_t>(1 << 20))), Code::kMismatch, "\"0\"", "list");
   const Bytes tied = saved(List(4, tensor_of<float>({1, 2}, {2})));
   EXPECT_EQ(load<vector<vector<float>>>(tied, {.limits = {.max_inflated_bytes = 24}}).size(), 4U);
   EXPECT_FAILS(load<vector<vector<float>>>(tied, {.limits = {.max_inflated_bytes = 23}}), Code::kLimit,

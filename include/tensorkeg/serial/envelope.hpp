@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -137,7 +136,8 @@ class Envelope {
 ///     std::vector<std::byte> bytes = keg::encode<keg::wire::Plugin>(keg::sealed(state));
 ///     keg::decode_into<keg::wire::Plugin>(bytes, keg::sealed(state));
 ///
-/// Reading checks everything before it touches `value`, and upgrades an older version: see `History`.
+/// Reading checks the checksum, the version and the type before it touches `value`, and upgrades an older
+/// version: see `History`.
 ///
 /// Lifetime: the result refers to `value`, unless that is a temporary.
 /// Fails:    with kUnknownFormat if there is no envelope, kCorrupt if the checksum fails, and kMismatch for

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkeg/serial/overwrite.hpp"
 #include "tensorkeg/serial/taking.hpp"
 
 namespace keg::serial {
@@ -196,6 +197,10 @@ class Taker {
       if constexpr (takes_rows<Item<R>>()) {
         if (value.is_tensor()) {
           const Tensor rows = taking_.rows_of(value.as_tensor());
+          if constexpr (Resizable<R>) {
+            // One row shows whether they fit, before there is memory for all.
+            if (rows.shape()[0] > 1) take_child(0, Taking::row(rows, 0), *std::make_unique<Item<R>>());
+          }
           return take_items(rows.shape()[0], range, fresh,
                             [&](std::size_t i) { return Taking::row(rows, i); });
         }
@@ -225,14 +230,7 @@ class Taker {
     }
     if constexpr (!Resizable<R>) Taking::expect_size(std::size(range), count);
     if (!taking_.wants_memory(from)) return true;
-    if constexpr (requires { range.reserve(range.capacity()); }) {
-      if (count > range.capacity()) {
-        range.clear();
-        range.reserve(count);
-        prefer_huge_pages({reinterpret_cast<std::byte*>(std::data(range)), count * sizeof(T)});
-      }
-    }
-    if constexpr (Resizable<R>) range.resize(count);
+    if constexpr (Resizable<R>) resize_to_overwrite(range, count);
     taking_.fill(from, tensor_over(range));
     return true;
   }

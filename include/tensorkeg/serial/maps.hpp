@@ -1,12 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "tensorkeg/serial/algorithm.hpp"
 #include "tensorkeg/serial/cursors.hpp"
 
 /// Maps and sets.

@@ -312,7 +312,7 @@ struct NameTable {
 
   [[nodiscard]] constexpr bool are_distinct() const {
     for (const std::string_view name : names) {
-      if (!name.empty() && count_of(names, name) != 1) return false;
+      if (name == kVersionKey || (!name.empty() && count_of(names, name) != 1)) return false;
     }
     return true;
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "tensorkeg/serial/algorithm.hpp"
 #include "tensorkeg/serial/cursors.hpp"
 
 /// Arrays, vectors and spans, with and without a count.
