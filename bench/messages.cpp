@@ -117,16 +117,53 @@ void small_message(benchmark::State& timer) {
 }
 BENCHMARK(small_message);
 
+// The same with the fields of protobuf's message, and the values copied out as protobuf copies them.
+struct Push {
+  std::int32_t dtype;
+  std::array<std::int64_t, 2> shape;
+  std::vector<float> values;
+};
+
+void small_struct(benchmark::State& timer) {
+  const Small small;
+  const Push sent{1, small.shape, {small.values.begin(), small.values.end()}};
+  Push found;
+  keg::Bytes wire;
+  for ([[maybe_unused]] const auto iteration : timer) {
+    keg::encode_message_into(wire, sent);
+    keg::decode_message_into(wire, found);
+    benchmark::DoNotOptimize(found.values[255]);
+  }
+}
+BENCHMARK(small_struct);
+
+// The tree that such a struct is.
+void small_map(benchmark::State& timer) {
+  Small small;
+  const keg::Value tree =
+      keg::to_value(Push{1, small.shape, {small.values.begin(), small.values.end()}}, keg::Numbers::kTensors);
+  const keg::ReadOptions viewing{.mmap = true};
+  keg::Value found;
+  keg::Bytes wire;
+  for ([[maybe_unused]] const auto iteration : timer) {
+    keg::encode_message_into(wire, tree);
+    keg::decode_message_into(wire, found, viewing);
+    benchmark::DoNotOptimize(found.as_map().find("values")->as_tensor().values<const float>()[255]);
+  }
+}
+BENCHMARK(small_map);
+
+unsigned crc32c(const void* bytes, std::size_t size) {
+  return crc32_iscsi(static_cast<unsigned char*>(const_cast<void*>(bytes)), static_cast<int>(size), 0);
+}
+
 // The least that a checked message does: a checksum at each end and one copy, with no header.
 void small_floor(benchmark::State& timer) {
   Small small;
-  const auto crc32c = [](void* bytes) {
-    return crc32_iscsi(static_cast<unsigned char*>(bytes), sizeof small.values, 0);
-  };
   for ([[maybe_unused]] const auto iteration : timer) {
-    const unsigned sum = crc32c(small.values.data());
+    const unsigned sum = crc32c(small.values.data(), sizeof small.values);
     std::memcpy(small.wire.data(), small.values.data(), sizeof small.values);
-    if (crc32c(small.wire.data()) != sum) std::abort();
+    if (crc32c(small.wire.data(), sizeof small.values) != sum) std::abort();
   }
 }
 BENCHMARK(small_floor);
@@ -163,6 +200,28 @@ void small_protobuf(benchmark::State& timer) {
   }
 }
 BENCHMARK(small_protobuf);
+
+// Like the struct, the message is filled once. The checksum follows its bytes.
+void small_protobuf_checked(benchmark::State& timer) {
+  Small small;
+  proto::Tensor sent;
+  proto::Tensor found;
+  sent.set_dtype(1);
+  sent.mutable_shape()->Assign(small.shape.begin(), small.shape.end());
+  sent.mutable_data()->assign(reinterpret_cast<const char*>(small.values.data()), sizeof small.values);
+  for ([[maybe_unused]] const auto iteration : timer) {
+    if (!sent.SerializeToArray(small.wire.data(), small.wire.size())) std::abort();
+    const int size = sent.GetCachedSize();
+    unsigned sum = crc32c(small.wire.data(), size);
+    std::memcpy(&small.wire[size], &sum, sizeof sum);
+    sum = crc32c(small.wire.data(), size);
+    if (std::memcmp(&small.wire[size], &sum, sizeof sum) != 0 ||
+        !found.ParseFromArray(small.wire.data(), size))
+      std::abort();
+    benchmark::DoNotOptimize(found.data()[1023]);
+  }
+}
+BENCHMARK(small_protobuf_checked);
 
 void small_flatbuffers(benchmark::State& timer) {
   Small small;

@@ -11,6 +11,7 @@
 
 #include "tensorkeg/io.hpp"
 #include "tensorkeg/message.hpp"
+#include "tensorkeg/typed_message.hpp"
 
 // Messages over TCP and Unix sockets. Nothing here authenticates or encrypts.
 //
@@ -51,8 +52,22 @@ class Channel {
   /// The tensors may be changed as soon as either returns.
   void send(const Message& message);
   void send(const Value& tree, const WriteOptions& options = {});
+  /// A struct, or any other serializable type, in the form that `save` gives it. Its contiguous numbers are
+  /// sent from where they lie.
+  template <serial::Typed T>
+  void send(const T& typed, const WriteOptions& options = {}) {
+    send(serial::borrowed_value(typed, options.limits), options);
+  }
 
   [[nodiscard]] Value receive(const ReceiveOptions& options = {});
+  /// Reads a T by the rules of `load<T>`. Numbers go from the socket straight into its vectors. A message
+  /// that does not fit T is skipped.
+  template <class T>
+  [[nodiscard]] T receive(const ReceiveOptions& options = {}) {
+    T typed{};
+    receive_typed(direct::Destination(typed), options, true);
+    return typed;
+  }
   /// Waits for the start of a message. Returns false if the peer has closed its end instead.
   [[nodiscard]] bool wait();
 
@@ -61,6 +76,12 @@ class Channel {
   /// Takes what has come of the next message, and returns it once it is whole. The next call, or `receive`,
   /// goes on where this one stopped. Empty also while another thread is receiving.
   [[nodiscard]] std::optional<Value> try_receive(const ReceiveOptions& options = {});
+  template <class T>
+  [[nodiscard]] std::optional<T> try_receive(const ReceiveOptions& options = {}) {
+    T typed{};
+    if (!receive_typed(direct::Destination(typed), options, false)) return std::nullopt;
+    return std::optional<T>(std::in_place, std::move(typed));
+  }
   /// Queues a message, and sends what the socket takes now. A later `send` waits behind it.
   /// Lifetime: its tensors must stay unchanged until `flush` has returned true.
   void post(Message message);
@@ -80,6 +101,8 @@ class Channel {
   struct Impl;
   friend class Listener;
   explicit Channel(std::unique_ptr<Impl> impl);
+  bool receive_typed(const direct::Destination& typed, const ReceiveOptions& options, bool waits);
+
   std::unique_ptr<Impl> impl_;
 };
 

@@ -12,7 +12,7 @@
 #include "tensorkeg/options.hpp"
 #include "tensorkeg/value.hpp"
 
-// Trees as bytes for any transport. For a typed struct, see `to_value` and `from_value` in serial/value.hpp.
+// Trees as bytes for any transport. For a struct, see typed_message.hpp.
 namespace keg {
 
 /// A tree encoded as a header, and buffers that point at its tensors. End to end they are a .keg file.

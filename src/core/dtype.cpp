@@ -130,6 +130,11 @@ std::optional<DType> dtype_from_number(std::uint64_t number) {
   return static_cast<DType::Id>(number);
 }
 
+std::uint32_t element_bytes(std::uint8_t number) {
+  const Row& found = kRows[kRowOfId[number]];
+  return found.id != DType::kOpaque && found.block_elements == 1 ? found.block_bytes : 0;
+}
+
 std::optional<DlType> to_dl_type(DType dtype) {
   const Row& found = row(dtype.id());
   if (found.dl_code == kNoDlCode) return {};

@@ -10,6 +10,9 @@ namespace keg {
 /// The type whose id is `number`, if there is one. An opaque type comes back with one byte.
 std::optional<DType> dtype_from_number(std::uint64_t number);
 
+/// The bytes of one element of that type. 0 if there is none, or it is opaque, packed or quantised.
+std::uint32_t element_bytes(std::uint8_t number);
+
 /// DLPack's description of a scalar type.
 struct DlType {
   std::uint8_t code;

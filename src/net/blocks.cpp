@@ -122,7 +122,7 @@ Value receive_blocks(const std::function<void(std::span<std::byte>)>& receive, c
   try {
     net::Front front;
     inbound.read(front);
-    return net::receive(inbound, front, options);
+    return net::receive(inbound, front, {options});
   } catch (...) {
     inbound.recover();
     throw;

@@ -147,10 +147,34 @@ struct Channel::Impl {
     }
   }
 
+  Value receive_message(net::Wanted wanted) {
+    const io::Deadline deadline = start();
+    const auto turn = receiving.enter(socket.name(), deadline);
+    if (arrival.has_begun()) {
+      while (!gather(wanted.options)) socket.wait_to_receive(deadline);
+      return decode_arrival(wanted);
+    }
+    net::Front front;
+    io::Fd passed;
+    std::optional<Value> tree = receive(deadline, [&](SocketInbound& inbound) -> std::optional<Value> {
+      inbound.read(front);
+      if (!net::is_notice(front)) return net::receive(inbound, front, wanted);
+      passed = std::move(inbound.passed());
+      return {};
+    });
+    return tree ? std::move(*tree) : decode_shared(front, passed, wanted);
+  }
+
+  std::optional<Value> try_receive(net::Wanted wanted) {
+    const auto turn = receiving.try_enter(socket.name());
+    if (!turn || !gather(wanted.options)) return {};
+    return decode_arrival(wanted);
+  }
+
   // The rest are for the holder of the turn to receive.
 
   template <class Read>
-  auto receive(const io::Deadline& deadline, const Read& read) {
+  std::invoke_result_t<Read, SocketInbound&> receive(const io::Deadline& deadline, const Read& read) {
     SocketInbound inbound(socket, deadline);
     try {
       return read(inbound);
@@ -171,19 +195,18 @@ struct Channel::Impl {
     }
   }
 
-  Value decode_arrival(const ReceiveOptions& receiving_options) {
+  Value decode_arrival(net::Wanted wanted) {
     net::Arrival whole = std::exchange(arrival, {});
-    if (net::is_notice(whole.front())) return decode_shared(whole.front(), whole.passed(), receiving_options);
-    return net::decode_whole(socket.name(), whole.memory(), whole.size(), receiving_options);
+    if (net::is_notice(whole.front())) return decode_shared(whole.front(), whole.passed(), wanted);
+    return net::decode_whole(socket.name(), whole.memory(), whole.size(), wanted);
   }
 
-  Value decode_shared(const net::Front& notice, const io::Fd& passed,
-                      const ReceiveOptions& receiving_options) {
+  Value decode_shared(const net::Front& notice, const io::Fd& passed, net::Wanted wanted) {
     receiving.in_step = false;
-    const io::ReaderPtr message = segments_in.open(notice, passed, socket.name());
+    io::ReaderPtr message = segments_in.open(notice, passed, socket.name());
     receiving.in_step = true;
-    net::check_size(socket.name(), message->size(), receiving_options);
-    return net::Decoding(message, receiving_options).finish(!io::SharedMemory::are_scarce());
+    net::check_size(socket.name(), message->size(), wanted.options);
+    return net::decode_whole(std::move(message), wanted, !io::SharedMemory::are_scarce());
   }
 
   io::Socket socket;
@@ -244,28 +267,19 @@ bool Channel::flush() {
   return turn && impl_->backlog.flush(impl_->socket);
 }
 
-Value Channel::receive(const ReceiveOptions& options) {
-  const io::Deadline deadline = impl_->start();
-  const auto turn = impl_->receiving.enter(impl_->socket.name(), deadline);
-  if (impl_->arrival.has_begun()) {
-    while (!impl_->gather(options)) impl_->socket.wait_to_receive(deadline);
-    return impl_->decode_arrival(options);
-  }
-  net::Front front;
-  io::Fd passed;
-  std::optional<Value> tree = impl_->receive(deadline, [&](SocketInbound& inbound) -> std::optional<Value> {
-    inbound.read(front);
-    if (!net::is_notice(front)) return net::receive(inbound, front, options);
-    passed = std::move(inbound.passed());
-    return {};
-  });
-  return tree ? std::move(*tree) : impl_->decode_shared(front, passed, options);
-}
+Value Channel::receive(const ReceiveOptions& options) { return impl_->receive_message({options}); }
 
 std::optional<Value> Channel::try_receive(const ReceiveOptions& options) {
-  const auto turn = impl_->receiving.try_enter(impl_->socket.name());
-  if (!turn || !impl_->gather(options)) return {};
-  return impl_->decode_arrival(options);
+  return impl_->try_receive({options});
+}
+
+bool Channel::receive_typed(const direct::Destination& typed, const ReceiveOptions& options, bool waits) {
+  // With these two, the caller chooses the tensors' memory.
+  const bool needs_tree = !options.into.is_null() || options.on_header;
+  const net::Wanted wanted{options, needs_tree ? nullptr : &typed};
+  const std::optional<Value> tree = waits ? impl_->receive_message(wanted) : impl_->try_receive(wanted);
+  if (tree && needs_tree) net::convert(impl_->socket.name(), *tree, typed, options.read);
+  return tree.has_value();
 }
 
 bool Channel::wait() {

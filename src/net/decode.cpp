@@ -11,7 +11,9 @@
 #include "formats/keg/decode.hpp"
 #include "io/memory.hpp"
 #include "net/buffers.hpp"
+#include "net/inbound.hpp"
 #include "tensorkeg/archive.hpp"
+#include "tensorkeg/direct/typed.hpp"
 
 namespace keg {
 namespace net {
@@ -24,6 +26,28 @@ const engine::Blob& blob_of(const Tensor& lazy) { return *Tensor::Impl::of(lazy)
 
 bool chooses_memory(const ReadOptions& options) {
   return options.device.type != Device::kCpu || options.allocate;
+}
+
+void take(const std::string& name, const Value& tree, const direct::Destination& typed,
+          serial::Taking::Mode mode, const ReadOptions& options) {
+  serial::Taking taking(mode, options);
+  try {
+    typed.take(taking, tree, typed.typed);
+  } catch (const Error& error) {
+    if (taking.failed_in_file()) throw;
+    throw Error(error.code(), printable(name) + ": " + error.what(), error.os_error());
+  }
+}
+
+// The short way, for the typed value if there is one, and otherwise for the tree.
+bool read_directly(direct::In in, std::span<const std::byte> message, const direct::Destination* typed,
+                   Value& tree) {
+  return in.open(message) && (typed != nullptr ? typed->read(in, typed->typed) : in.tree(tree)) &&
+         in.finish();
+}
+
+std::uint64_t most_when_decoded(std::uint64_t size, const Limits& limits) {
+  return size + std::min(limits.max_inflated_bytes, UINT64_MAX - size);
 }
 
 }  // namespace
@@ -132,6 +156,20 @@ Value Decoding::finish(bool may_view) && {
   return std::move(*this).finish_placed();
 }
 
+bool Decoding::can_be_read_once() const {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (first_tied_[i] != i || !blob_of(*tensors_[i]).plain_offset()) return false;
+  }
+  return true;
+}
+
+void Decoding::finish_into(const direct::Destination& typed, bool may_view, int threads) && {
+  ReadOptions options = options_;
+  options.mmap = may_view;
+  options.threads = threads;
+  take(reader_->name(), tree_, typed, serial::Taking::Mode::kLoad, options);
+}
+
 void Decoding::give_memory(std::span<Tensor* const> tensors) {
   const std::vector<std::optional<Tensor>> chosen = engine::choose_memory(tensors, options_);
   std::vector<std::uint64_t> sizes(tensors.size());
@@ -176,14 +214,37 @@ Value Decoding::finish_placed() && {
   return std::move(tree_);
 }
 
-Value decode_whole(const std::string& name, io::Mapping memory, std::uint64_t size,
-                   const ReceiveOptions& options) {
-  return Decoding(io::memory_reader(name, std::move(memory), size), options).finish();
+Value decode_whole(const std::string& name, const io::Mapping& memory, std::uint64_t size, Wanted wanted) {
+  const ReceiveOptions& options = wanted.options;
+  check_size(name, size, options);
+  if (Value tree;
+      options.like.is_null() && options.into.is_null() && !options.on_header &&
+      read_directly({options.read, &memory.owner, true}, {memory.data, size}, wanted.typed, tree)) {
+    return tree;
+  }
+  return decode_whole(io::memory_reader(name, memory, size), wanted, true);
+}
+
+Value decode_whole(io::ReaderPtr message, Wanted wanted, bool may_view) {
+  Decoding decoding(std::move(message), wanted.options);
+  if (wanted.typed == nullptr) return std::move(decoding).finish(may_view);
+  std::move(decoding).finish_into(*wanted.typed, may_view, wanted.options.read.threads);
+  return {};
+}
+
+void convert(const std::string& name, const Value& tree, const direct::Destination& typed,
+             const ReadOptions& options) {
+  take(name, tree, typed, serial::Taking::Mode::kConvert, options);
 }
 
 template <class Byte>
 static Value decode(std::span<const std::span<Byte>> buffers, const std::shared_ptr<const void>& owner,
                     const ReadOptions& options) {
+  if (Value tree;
+      buffers.size() == 1 && read_directly({options, options.mmap ? &owner : nullptr, !std::is_const_v<Byte>},
+                                           buffers[0], nullptr, tree)) {
+    return tree;
+  }
   std::uint64_t size = 0;
   for (const std::span<const std::byte> buffer : buffers) size += buffer.size();
   const auto mapping = [&](std::span<const std::byte> buffer) {
@@ -197,11 +258,21 @@ static Value decode(std::span<const std::span<Byte>> buffers, const std::shared_
     for (const std::span<const std::byte> buffer : buffers) joined->add(mapping(buffer), buffer.size());
     reader = std::move(joined);
   }
-  const std::uint64_t most = size + std::min(options.limits.max_inflated_bytes, UINT64_MAX - size);
-  return Decoding(std::move(reader), options, most, "max_inflated_bytes").finish(options.mmap);
+  return Decoding(std::move(reader), options, most_when_decoded(size, options.limits), "max_inflated_bytes")
+      .finish(options.mmap);
 }
 
 }  // namespace net
+
+void direct::decode(std::span<const std::byte> message, const Destination& destination,
+                    const ReadOptions& options) {
+  const std::shared_ptr<const void> no_owner;
+  In in(options, options.mmap ? &no_owner : nullptr, false);
+  if (in.open(message) && destination.read(in, destination.typed) && in.finish()) return;
+  net::Decoding(io::memory_reader("<message>", {const_cast<std::byte*>(message.data())}, message.size()),
+                options, net::most_when_decoded(message.size(), options.limits), "max_inflated_bytes")
+      .finish_into(destination, options.mmap, options.threads);
+}
 
 Value decode_message(std::span<const std::span<const std::byte>> buffers,
                      const std::shared_ptr<const void>& owner, const ReadOptions& options) {

@@ -6,6 +6,10 @@
 #include "io/reader.hpp"
 #include "tensorkeg/message.hpp"
 
+namespace keg::direct {
+struct Destination;
+}
+
 namespace keg::net {
 
 /// A message from when its header is known until its tensors have their memory.
@@ -24,6 +28,11 @@ class Decoding {
 
   /// The last call, once all of the message can be read.
   Value finish(bool may_view = true) &&;
+
+  /// Whether a typed value can take its tensors as they come: none is coded, or wanted twice.
+  [[nodiscard]] bool can_be_read_once() const;
+  /// The last call for a typed value, which reads what it wants. `threads` stands for the option.
+  void finish_into(const direct::Destination& typed, bool may_view, int threads) &&;
 
   /// If the bytes of each tensor can go from the transport straight to its memory, gives all of them memory
   /// and returns the copies to make, in the order of the bytes.
@@ -46,8 +55,19 @@ class Decoding {
   std::vector<engine::Copy> copies_;
 };
 
+/// What a call that receives was asked for.
+struct Wanted {
+  const ReceiveOptions& options;
+  /// If it is set, this is filled and the result is null. The options then have no `into` or `on_header`.
+  const direct::Destination* typed = nullptr;
+};
+
 /// Decodes a message that was received whole. Its tensors are views of that memory where they can be.
-Value decode_whole(const std::string& name, io::Mapping memory, std::uint64_t size,
-                   const ReceiveOptions& options);
+Value decode_whole(const std::string& name, const io::Mapping& memory, std::uint64_t size, Wanted wanted);
+Value decode_whole(io::ReaderPtr message, Wanted wanted, bool may_view);
+
+/// Fills a typed value from a tree that was received from `name`.
+void convert(const std::string& name, const Value& tree, const direct::Destination& typed,
+             const ReadOptions& options);
 
 }  // namespace keg::net

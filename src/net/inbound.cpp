@@ -11,7 +11,7 @@
 #include "io/memory.hpp"
 #include "io/stash.hpp"
 #include "net/buffers.hpp"
-#include "net/decode.hpp"
+#include "net/incoming.hpp"
 
 namespace keg::net {
 namespace {
@@ -58,6 +58,15 @@ void read_in_place(Inbound& inbound, const engine::Copy& copy, bool verify, devi
     while (done < at + chunk.size) done += inbound.read_some({to + done, blob.size - done});
     if (verify) blob.check(chunk, to + at);
   }
+}
+
+void receive_typed(Inbound& inbound, const Front& front, Wanted wanted) {
+  const auto message = std::make_shared<Incoming>(inbound, front);
+  Decoding decoding(message, wanted.options);
+  const bool streams = decoding.can_be_read_once();
+  if (!streams) message->keep_rest();
+  std::move(decoding).finish_into(*wanted.typed, false, streams ? 1 : wanted.options.read.threads);
+  inbound.skip(message->size() - inbound.position());
 }
 
 }  // namespace
@@ -135,7 +144,8 @@ std::uint64_t checked_size(const std::string& name, const Front& front, const Re
   return size;
 }
 
-Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& options) {
+Value receive(Inbound& inbound, const Front& front, Wanted wanted) {
+  const ReceiveOptions& options = wanted.options;
   const std::string& name = inbound.name();
   const std::uint64_t size = checked_size(name, front, options);
   inbound.expect(size);
@@ -144,7 +154,8 @@ Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& option
   io::Mapping first = new_memory(name, first_size);
   std::memcpy(first.data, front.data(), front.size());
   inbound.read({first.data + front.size(), first_size - front.size()});
-  if (first_size == size) return decode_whole(name, std::move(first), size, options);
+  if (first_size == size) return decode_whole(name, first, size, wanted);
+  if (wanted.typed != nullptr) return receive_typed(inbound, front, wanted), Value();
 
   const auto buffers = std::make_shared<Buffers>(name, size);
   buffers->add(std::move(first), first_size);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "formats/keg/framing.hpp"
+#include "net/decode.hpp"
 #include "tensorkeg/message.hpp"
 
 namespace keg::net {
@@ -59,6 +60,6 @@ void check_size(const std::string& name, std::uint64_t size, const ReceiveOption
 std::uint64_t checked_size(const std::string& name, const Front& front, const ReceiveOptions& options);
 
 /// Receives the rest of the message that starts with `front`.
-Value receive(Inbound& inbound, const Front& front, const ReceiveOptions& options);
+Value receive(Inbound& inbound, const Front& front, Wanted wanted);
 
 }  // namespace keg::net

@@ -11,9 +11,11 @@
 #include "core/tree.hpp"
 #include "engine/read.hpp"
 #include "engine/write.hpp"
+#include "formats/keg/direct.hpp"
 #include "formats/keg/keg.hpp"
 #include "io/memory.hpp"
 #include "net/outbound.hpp"
+#include "tensorkeg/direct/typed.hpp"
 
 // Encoding.
 namespace keg {
@@ -26,6 +28,11 @@ struct Contents {
   engine::Layout layout;
   Bytes header;
   io::Buffer chunks;
+};
+
+struct SmallContents {
+  Bytes header;
+  std::vector<Tensor> tensors;
 };
 
 // Room for the worst case, of which only the pages that get written take memory.
@@ -90,8 +97,26 @@ Bytes header_of(const engine::Layout& layout) {
 }  // namespace
 
 Message::Message(const Value& tree, const WriteOptions& options) {
-  net::check_message(tree, options);
+  const auto add = [&](std::span<const std::byte> bytes) {
+    if (!bytes.empty()) buffers_.push_back(bytes);
+    size_ += bytes.size();
+  };
+  if (direct::Out out; direct::Out::serves(options) && out.tree(tree) && out.finish()) {
+    auto small = std::make_shared<SmallContents>();
+    small->header.assign(out.header().begin(), out.header().end());
+    small->tensors.reserve(out.parts().size());
+    buffers_.reserve(1 + 2 * out.parts().size());
+    add(small->header);
+    for (const direct::Out::Part& part : out.parts()) {
+      small->tensors.push_back(*part.tensor);
+      add({kZeros, out.header().size() + part.offset - size_});
+      add({part.data, part.size});
+    }
+    owner_ = std::move(small);
+    return;
+  }
 
+  net::check_message(tree, options);
   auto contents = std::make_shared<Contents>();
   engine::Layout& layout = contents->layout;
   std::span<const std::byte> chunks;
@@ -106,10 +131,6 @@ Message::Message(const Value& tree, const WriteOptions& options) {
     engine::seal(layout, options, control);
   }
 
-  const auto add = [&](std::span<const std::byte> bytes) {
-    if (!bytes.empty()) buffers_.push_back(bytes);
-    size_ += bytes.size();
-  };
   contents->header = header_of(layout);
   buffers_.reserve(2 + layout.tensors().size());
   add(contents->header);
@@ -130,6 +151,24 @@ void Message::copy_to(std::span<std::byte> out) const {
     std::memcpy(to, buffer.data(), buffer.size());
     to += buffer.size();
   }
+}
+
+const WriteOptions& direct::default_write_options() {
+  static const WriteOptions kDefaults;
+  return kDefaults;
+}
+
+void direct::encode_tree(Bytes& message, const Value& tree, const WriteOptions& options) {
+  const Message encoded(tree, options);
+  const bool overlaps = std::ranges::any_of(
+      encoded.buffers(), [&](std::span<const std::byte> buffer) { return lies_in(buffer, message); });
+  Bytes apart;
+  Bytes& out = overlaps ? apart : message;
+  out.reserve(encoded.size());
+  out.clear();
+  for (const std::span<const std::byte> buffer : encoded.buffers())
+    out.insert(out.end(), buffer.begin(), buffer.end());
+  if (overlaps) message.swap(apart);
 }
 
 }  // namespace keg

@@ -62,10 +62,7 @@ std::uint64_t Decoder::varint() {
   }
 }
 
-std::int64_t Decoder::zigzag() {
-  const std::uint64_t number = varint();
-  return static_cast<std::int64_t>(number >> 1 ^ (0 - (number & 1)));
-}
+std::int64_t Decoder::zigzag() { return from_zigzag(varint()); }
 
 std::string_view Decoder::text() { return as_text(bytes(varint())); }
 

@@ -50,7 +50,7 @@ class Encoder {
     for (; number >= 0x80; number >>= 7) fixed<std::uint8_t>(number | 0x80);
     fixed<std::uint8_t>(number);
   }
-  void zigzag(std::int64_t number) { varint(static_cast<std::uint64_t>(number) << 1 ^ number >> 63); }
+  void zigzag(std::int64_t number) { varint(to_zigzag(number)); }
   void raw(std::span<const std::byte> bytes) { std::copy(bytes.begin(), bytes.end(), extend(bytes.size())); }
   void sized(std::span<const std::byte> bytes) {
     varint(bytes.size());

@@ -4,6 +4,7 @@
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
+#include "formats/keg/short_crc.hpp"
 
 namespace keg::formats::native {
 namespace {
@@ -13,14 +14,33 @@ constexpr std::uint16_t kIndexFirst = 1;
 
 // Each fixed part ends with a checksum of its other bytes.
 template <std::size_t N>
-std::array<std::byte, N> sealed(std::array<std::byte, N> bytes) {
-  store_number(&bytes[N - 4], codec::crc32c({bytes.data(), N - 4}));
-  return bytes;
+void seal_part(std::byte* part) {
+  store_number(part + N - 4, short_crc({part, N - 4}));
+}
+
+void put_link(std::byte* part, Link link) {
+  store_number(part, link.end);
+  store_number<std::uint32_t>(part + 8, link.last ? 1 : 0);
+  seal_part<kLinkBytes>(part);
+}
+
+void put_locator(std::byte* part, const Locator& locator) {
+  store_number(part, locator.index_offset);
+  store_number(part + 8, locator.index_size);
+  store_number(part + 16, locator.data_offset);
+  store_number(part + 24, locator.page_table_crc);
+  seal_part<kLocatorBytes>(part);
+}
+
+void put_header(std::byte* part, bool index_first) {
+  std::memcpy(part, kMagic.data(), kMagic.size());
+  store_number<std::uint32_t>(part + 8, kVersion | (index_first ? kIndexFirst : 0) << 16);
+  seal_part<kHeaderBytes>(part);
 }
 
 template <std::size_t N>
 bool is_whole(const std::array<std::byte, N>& bytes) {
-  return codec::agree(codec::crc32c({bytes.data(), N - 4}), load_number<std::uint32_t>(&bytes[N - 4]));
+  return codec::agree(short_crc({bytes.data(), N - 4}), load_number<std::uint32_t>(&bytes[N - 4]));
 }
 
 template <std::size_t N>
@@ -87,27 +107,21 @@ std::vector<std::uint64_t> link_offsets(const io::Reader& reader) {
 }  // namespace
 
 std::array<std::byte, kHeaderBytes> make_header(bool index_first) {
-  std::array<std::byte, kHeaderBytes> bytes{};
-  std::ranges::copy(as_bytes(kMagic), bytes.begin());
-  store_number(&bytes[8], kVersion);
-  store_number<std::uint16_t>(&bytes[10], index_first ? kIndexFirst : 0);
-  return sealed(bytes);
+  std::array<std::byte, kHeaderBytes> bytes;
+  put_header(bytes.data(), index_first);
+  return bytes;
 }
 
 std::array<std::byte, kLinkBytes> make_link(Link link) {
-  std::array<std::byte, kLinkBytes> bytes{};
-  store_number(bytes.data(), link.end);
-  store_number<std::uint32_t>(&bytes[8], link.last ? 1 : 0);
-  return sealed(bytes);
+  std::array<std::byte, kLinkBytes> bytes;
+  put_link(bytes.data(), link);
+  return bytes;
 }
 
 std::array<std::byte, kLocatorBytes> make_locator(const Locator& locator) {
-  std::array<std::byte, kLocatorBytes> bytes{};
-  store_number(bytes.data(), locator.index_offset);
-  store_number(&bytes[8], locator.index_size);
-  store_number(&bytes[16], locator.data_offset);
-  store_number(&bytes[24], locator.page_table_crc);
-  return sealed(bytes);
+  std::array<std::byte, kLocatorBytes> bytes;
+  put_locator(bytes.data(), locator);
+  return bytes;
 }
 
 std::uint64_t page_table_bytes(std::uint64_t index_size) {
@@ -139,6 +153,26 @@ Locator locate_index(const io::Reader& reader) {
     reader.fail(Code::kCorrupt, "the index locator at offset {} is damaged", at);
   }
   return locator;
+}
+
+[[gnu::flatten]] void put_front(std::byte* front, std::uint64_t size, std::uint64_t index_size,
+                                std::uint64_t data_offset, std::uint32_t index_crc) {
+  const std::uint32_t table_crc = short_crc(std::as_bytes(std::span(&index_crc, 1)));
+  put_header(front, true);
+  put_link(front + kHeaderBytes, {size, true});
+  put_locator(front + kHeaderBytes + kLinkBytes, {kFrontBytes, index_size, data_offset, table_crc});
+}
+
+[[gnu::flatten]] bool is_front(const std::byte* front, std::uint64_t size, std::uint64_t index_size,
+                               std::uint64_t data_offset, std::uint32_t index_crc) {
+  std::array<std::byte, kFrontBytes> expected;
+  put_front(expected.data(), size, index_size, data_offset, index_crc);
+  // In pieces no wider than the stores that made them, which a load would otherwise have to wait for.
+  std::uint32_t differences = 0;
+#pragma GCC unroll 16
+  for (std::size_t at = 0; at < kFrontBytes; at += 4)
+    differences |= load_number<std::uint32_t>(front + at) ^ load_number<std::uint32_t>(&expected[at]);
+  return codec::agree(differences, 0);
 }
 
 std::uint64_t message_size(const io::Reader& front) {

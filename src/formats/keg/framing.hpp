@@ -46,6 +46,12 @@ Locator locate_index(const io::Reader& reader);
 
 /// A message's header, link and locator.
 inline constexpr std::uint64_t kFrontBytes = kHeaderBytes + kLinkBytes + kLocatorBytes;
+/// Writes those of a message whose index is one page, with the checksum `index_crc`.
+void put_front(std::byte* front, std::uint64_t size, std::uint64_t index_size, std::uint64_t data_offset,
+               std::uint32_t index_crc);
+/// Whether they are what that would write.
+bool is_front(const std::byte* front, std::uint64_t size, std::uint64_t index_size, std::uint64_t data_offset,
+              std::uint32_t index_crc);
 /// The size of the message that starts with these bytes. Throws if they do not start one.
 std::uint64_t message_size(const io::Reader& front);
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "codec/checksum.hpp"
 #include "core/text.hpp"
+#include "formats/keg/short_crc.hpp"
 #include "tensorkeg/path.hpp"
 
 // What the index's encoder and decoder share. docs/format.md is its specification.
@@ -39,11 +39,19 @@ inline constexpr std::uint64_t kIntKey = 1;
 inline constexpr std::uint64_t kLargestWithoutTable = 16;
 
 /// An entry of a map's table. They are sorted as numbers.
+inline std::uint64_t table_entry(std::string_view key, std::uint32_t offset) {
+  return std::uint64_t{short_crc(as_bytes(key))} << 32 | offset;
+}
 inline std::uint64_t table_entry(const Key& key, std::uint32_t offset) {
   const std::int64_t number = key.number();
-  const std::uint32_t hash =
-      codec::crc32c(key.is_int() ? std::as_bytes(std::span(&number, 1)) : as_bytes(key.text()));
-  return std::uint64_t{hash} << 32 | offset;
+  return table_entry(key.is_int() ? as_text(std::as_bytes(std::span(&number, 1))) : key.text(), offset);
+}
+
+constexpr std::uint64_t to_zigzag(std::int64_t number) {
+  return static_cast<std::uint64_t>(number) << 1 ^ number >> 63;
+}
+constexpr std::int64_t from_zigzag(std::uint64_t number) {
+  return static_cast<std::int64_t>(number >> 1 ^ (0 - (number & 1)));
 }
 
 }  // namespace keg::formats::native

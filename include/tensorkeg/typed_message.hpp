@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "tensorkeg/direct/typed.hpp"
+#include "tensorkeg/message.hpp"
+#include "tensorkeg/typed.hpp"
+
+// Structs, and any other serializable type, as messages in one buffer. They have the form that `save` gives
+// them, so any decoder of messages reads them as a tree. For a socket, see `Channel`.
+namespace keg {
+
+/// Replaces the contents of `message`, and keeps its memory. The options are those of `Message`.
+///
+/// Throws: as `Message` and `to_value` do, and then leaves `message` unchanged.
+template <class T>
+void encode_message_into(Bytes& message, const T& typed,
+                         const WriteOptions& options = direct::default_write_options()) {
+  direct::Out out;
+  if (direct::Out::serves(options) && direct::write(out, typed) && out.finish()) return out.copy_to(message);
+  direct::encode_tree(message, serial::borrowed_value(typed, options.limits), options);
+}
+
+/// Checks a message, and gives `typed` its value. Vectors and strings keep their memory. A `Tensor` member is
+/// replaced: with `options.mmap`, by a read-only view of `message` where it can be.
+///
+/// Throws: as `decode_message` and `load<T>` do. `typed` is then valid, but its value is unspecified.
+template <class T>
+void decode_message_into(std::span<const std::byte> message, T& typed,
+                         const ReadOptions& options = serial::default_read_options()) {
+  direct::decode(message, direct::Destination(typed), options);
+}
+
+}  // namespace keg
