@@ -1,7 +1,9 @@
 // A TFRS record with a name, a time, a field and requires_grad, as TenfloweRS's BinarySerializer reads it.
 #include <tensorkeg/tensorkeg.hpp>
+#include <tensorkeg/tfrs.hpp>
 
 #include <cstdio>
+#include <sstream>
 #include <vector>
 
 int main() {
@@ -18,5 +20,13 @@ int main() {
   const keg::Value loaded = keg::load(file);
   const keg::Attributes& found = loaded["weight"].as_tensor().attributes();
   for (const auto& [key, text] : found.metadata) std::printf("%s: %s\n", key.c_str(), text.c_str());
-  return loaded == tree && found == attributes ? 0 : 1;
+
+  // On a stream that stays open, records go one at a time.
+  std::stringstream stream;
+  keg::tfrs::Writer writer(stream);
+  keg::tfrs::Reader reader(stream);
+  writer.write(tree["weight"].as_tensor(), "weight");
+  const keg::tfrs::Record record = reader.next().value();
+  const bool streamed = record.name == "weight" && record.tensor.attributes() == attributes;
+  return loaded == tree && found == attributes && streamed ? 0 : 1;
 }

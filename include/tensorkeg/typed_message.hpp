@@ -18,7 +18,7 @@ template <class T>
 void encode_message_into(Bytes& message, const T& typed,
                          const WriteOptions& options = direct::default_write_options()) {
   direct::Out out;
-  if (direct::Out::serves(options) && direct::write(out, typed) && out.finish()) return out.copy_to(message);
+  if (direct::Out::serves(options) && direct::write(out, typed) && out.finish(message)) return;
   direct::encode_tree(message, serial::borrowed_value(typed, options.limits), options);
 }
 
@@ -29,7 +29,10 @@ void encode_message_into(Bytes& message, const T& typed,
 template <class T>
 void decode_message_into(std::span<const std::byte> message, T& typed,
                          const ReadOptions& options = serial::default_read_options()) {
-  direct::decode(message, direct::Destination(typed), options);
+  const std::shared_ptr<const void> no_owner;
+  direct::In in(options, options.mmap ? &no_owner : nullptr, false);
+  if (in.open(message) && direct::read(in, typed) && in.finish()) return;
+  direct::decode_tree(message, direct::Destination(typed), options);
 }
 
 }  // namespace keg

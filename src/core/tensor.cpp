@@ -102,6 +102,15 @@ Tensor::Impl& Tensor::Impl::edit(Tensor& tensor) {
   return *std::const_pointer_cast<Impl>(tensor.impl_);
 }
 
+Tensor::Impl& Tensor::Impl::renew(Tensor& tensor) {
+  if (tensor.impl_.use_count() != 1) {
+    tensor.impl_ = std::make_shared<Impl>();
+    return const_cast<Impl&>(*tensor.impl_);
+  }
+  Impl& impl = edit(tensor);
+  return impl = {.shape = std::move(impl.shape)};
+}
+
 void put_in_memory(Tensor& lazy, std::byte* data, std::shared_ptr<const void> owner, bool writable,
                    Shape strides) {
   Tensor::Impl& impl = Tensor::Impl::edit(lazy);

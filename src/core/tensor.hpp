@@ -51,13 +51,8 @@ struct Tensor::Impl {
   static Tensor make(Impl impl);
   /// The description, to change for this tensor alone. It is copied only if another tensor shares it.
   static Impl& edit(Tensor& tensor);
-  /// Gives the tensor a blank description of its own, for a caller that has checked what it fills in.
-  static Impl& renew(Tensor& tensor) {
-    auto made = std::make_shared<Impl>();
-    Impl& impl = *made;
-    tensor.impl_ = std::move(made);
-    return impl;
-  }
+  /// The same, but blank, for a caller that has checked what it fills in. The shape keeps its memory.
+  static Impl& renew(Tensor& tensor);
 };
 
 /// Makes a lazy tensor a view of CPU memory that has its values, densely unless `strides` are given.

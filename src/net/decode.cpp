@@ -264,11 +264,8 @@ static Value decode(std::span<const std::span<Byte>> buffers, const std::shared_
 
 }  // namespace net
 
-void direct::decode(std::span<const std::byte> message, const Destination& destination,
-                    const ReadOptions& options) {
-  const std::shared_ptr<const void> no_owner;
-  In in(options, options.mmap ? &no_owner : nullptr, false);
-  if (in.open(message) && destination.read(in, destination.typed) && in.finish()) return;
+void direct::decode_tree(std::span<const std::byte> message, const Destination& destination,
+                         const ReadOptions& options) {
   net::Decoding(io::memory_reader("<message>", {const_cast<std::byte*>(message.data())}, message.size()),
                 options, net::most_when_decoded(message.size(), options.limits), "max_inflated_bytes")
       .finish_into(destination, options.mmap, options.threads);

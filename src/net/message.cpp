@@ -101,15 +101,16 @@ Message::Message(const Value& tree, const WriteOptions& options) {
     if (!bytes.empty()) buffers_.push_back(bytes);
     size_ += bytes.size();
   };
-  if (direct::Out out; direct::Out::serves(options) && out.tree(tree) && out.finish()) {
+  if (direct::Out out; direct::Out::serves(options) && out.tree(tree) && out.close()) {
     auto small = std::make_shared<SmallContents>();
-    small->header.assign(out.header().begin(), out.header().end());
+    small->header.resize(out.header_size());
+    out.put_header(small->header.data());
     small->tensors.reserve(out.parts().size());
     buffers_.reserve(1 + 2 * out.parts().size());
     add(small->header);
     for (const direct::Out::Part& part : out.parts()) {
       small->tensors.push_back(*part.tensor);
-      add({kZeros, out.header().size() + part.offset - size_});
+      add({kZeros, out.header_size() + part.offset - size_});
       add({part.data, part.size});
     }
     owner_ = std::move(small);

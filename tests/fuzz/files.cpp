@@ -283,6 +283,14 @@ bool channel(Data bytes) {
     return good;
   };
   received([](Channel& from) { static_cast<void>(from.receive_frame(1 << 20)); });
+  struct Typed {
+    std::vector<float> w;
+    std::int32_t step;
+    Value rest;
+  };
+  const ReceiveOptions lenient{.max_bytes = 1 << 20, .read = {.limits = reading("").limits, .strict = false}};
+  received([&](Channel& from) { static_cast<void>(from.receive<Typed>(lenient)); });
+  received([&](Channel& from) { static_cast<void>(from.try_receive<Value>(lenient)); });
   return 0 < received([](Channel& from) {
            save_again(from.receive({.max_bytes = 1 << 20, .read = reading("")}), {.format = "keg"});
          });

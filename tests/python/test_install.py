@@ -14,7 +14,8 @@ INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
 
 def program_to_run():
     """The samples of the C++ page run in order, before the README's main."""
-    headers = "".join(f"#include <{name}>\n" for name in ("cassert", "iostream", "sstream"))
+    names = ("cassert", "iostream", "sstream", "tensorkeg/floats.hpp", "tensorkeg/mapping.hpp")
+    headers = "".join(f"#include <{name}>\n" for name in names)
     body = "".join(f"{{\n{sample}}}\n" for sample in samples("docs/cpp.md", "cpp"))
     return f"{headers}{samples('README.md', 'cpp')[0]}const int ran = [] {{\n{body}return 1; }}();\n"
 

@@ -7,7 +7,8 @@
 #include <limits>
 #include <utility>
 
-#include "tensorkeg/direct/cursors.hpp"
+#include "tensorkeg/direct/in.hpp"
+#include "tensorkeg/direct/out.hpp"
 #include "tensorkeg/serial/value.hpp"
 
 /// The usual members of a struct on the short way, in the form that `serial::Builder` gives them. Reading
@@ -60,7 +61,7 @@ bool write_range(Out& out, const R& range) {
                        std::as_bytes(std::span(std::data(range), std::size(range))));
   } else {
     Container list;
-    if (!out.begin(list, Value::Kind::kList, std::size(range))) return false;
+    if (!out.begin(list, Tag::kList, std::size(range))) return false;
     for (const Item<R>& item : range) {
       if (!out.item(list) || !direct::write(out, item)) return false;
     }
@@ -76,22 +77,30 @@ bool give_size(R& range, std::size_t size) {
 
 template <class R>
 bool read_range(In& in, R& range) {
-  if constexpr (serial::View<R> || std::same_as<Item<R>, bool>) {
+  if constexpr (serial::View<R>) {
     return false;
   } else if constexpr (serial::NumericRange<R>) {
-    auto shape = sizes_of<Item<R>>();
     std::span<const std::byte> data;
-    if (!(serial::ByteRange<R> ? in.bytes(data) : in.numbers(serial::element_type<Item<R>>(), shape, data)) ||
+    if (!(serial::ByteRange<R>
+              ? in.bytes(data)
+              : in.numbers(serial::element_type<Item<R>>(), sizes_of<Item<R>>(), sizeof(Item<R>), data)) ||
         !give_size(range, data.size() / sizeof(Item<R>))) {
       return false;
     }
-    if (!data.empty()) std::memmove(static_cast<void*>(std::data(range)), data.data(), data.size());
+    if (!data.empty())
+      std::memmove(static_cast<void*>(std::data(range)), data.data(), std::size(range) * sizeof(Item<R>));
     return true;
   } else {
     Container list;
-    if (!in.begin(list, Value::Kind::kList) || !give_size(range, list.count)) return false;
-    for (Item<R>& item : range) {
-      if (!in.item(list) || !direct::read(in, item)) return false;
+    if (!in.begin(list, Tag::kList) || !give_size(range, list.count)) return false;
+    for (auto&& item : range) {
+      if constexpr (std::same_as<Item<R>, bool>) {
+        bool bit = false;
+        if (!in.item(list) || !in.boolean(bit)) return false;
+        item = bit;
+      } else if (!in.item(list) || !direct::read(in, item)) {
+        return false;
+      }
     }
     return in.end(list);
   }
@@ -109,7 +118,7 @@ bool write_enumerator(Out& out, const E& typed) {
 template <class E>
 bool read_enumerator(In& in, E& typed) {
   std::underlying_type_t<E> number{};
-  if (std::string_view name; in.has_text()) {
+  if (std::string_view name; in.is_at(Tag::kString)) {
     if (!in.text(name)) return false;
     const auto names = serial::kNameTable<E>.names;
     const std::size_t index = std::find(names.begin(), names.end(), name) - names.begin();
@@ -126,12 +135,13 @@ template <class T>
 bool write_fields(Out& out, const T& typed) {
   using Members = typename Serializer<T>::List;
   Container map;
-  if (!out.begin(map, Value::Kind::kMap, Members::kCount + kHasVersion<T>)) return false;
+  if (!out.begin(map, Tag::kMap, Members::kCount + kHasVersion<T>)) return false;
   if (kHasVersion<T> && !(out.key(map, serial::kVersionKey) && out.integer(serial::version_of<T>())))
     return false;
   const auto each = [&](const auto&... field) KEG_INLINE {
+    [[maybe_unused]] constexpr auto kNames = serial::kFieldNames<T>;
     [[maybe_unused]] std::size_t i = 0;
-    return ((out.key(map, serial::kNameTable<T>.names[i++]) && direct::write(out, field)) && ...);
+    return ((out.key(map, kNames[i++]) && direct::write(out, field)) && ...);
   };
   return Members::visit(typed, each) && out.end(map);
 }
@@ -140,14 +150,15 @@ template <class T>
 bool read_fields(In& in, T& typed) {
   using Members = typename Serializer<T>::List;
   Container map;
-  if (!in.begin(map, Value::Kind::kMap) || map.count != Members::kCount + kHasVersion<T>) return false;
+  if (!in.begin(map, Tag::kMap) || map.count != Members::kCount + kHasVersion<T>) return false;
   if (std::int64_t version = 0; kHasVersion<T> && !(in.key(map, serial::kVersionKey) && in.integer(version) &&
                                                     version == serial::version_of<T>())) {
     return false;
   }
   const auto each = [&](auto&... field) KEG_INLINE {
+    [[maybe_unused]] constexpr auto kNames = serial::kFieldNames<T>;
     [[maybe_unused]] std::size_t i = 0;
-    return ((in.key(map, serial::kNameTable<T>.names[i++]) && direct::read(in, field)) && ...);
+    return ((in.key(map, kNames[i++]) && direct::read(in, field)) && ...);
   };
   return Members::visit(typed, each) && in.end(map);
 }
@@ -232,8 +243,11 @@ struct Destination {
   void (*take)(serial::Taking& taking, const Value& tree, void* typed);
 };
 
-void decode(std::span<const std::byte> message, const Destination& destination, const ReadOptions& options);
+// The general way.
+void decode_tree(std::span<const std::byte> message, const Destination& destination,
+                 const ReadOptions& options);
 void encode_tree(Bytes& message, const Value& tree, const WriteOptions& options);
+
 /// The options of a call that is given none.
 const WriteOptions& default_write_options();
 

@@ -6,21 +6,21 @@
 #include "engine/blob.hpp"
 #include "formats/keg/framing.hpp"
 #include "formats/keg/nodes.hpp"
-#include "tensorkeg/direct/cursors.hpp"
+#include "tensorkeg/direct/index.hpp"
+#include "tensorkeg/limits.hpp"
 
 // What the two cursors of the short way share.
 namespace keg::direct {
 
 using formats::native::kFrontBytes;
-using formats::native::kLargestWithoutTable;
 using formats::native::short_crc;
-using formats::native::Tag;
 
-static_assert(kFront == kFrontBytes);
 static_assert(kLargestIndex == formats::native::kIndexPageBytes, "the index has one checksum");
+static_assert(kLargestData <= engine::kChunkBytes, "so has each tensor");
 
-/// No tensor in it has more than one checksum.
-inline std::uint64_t largest_message() { return std::min(sizes().whole_message, engine::kChunkBytes - 1); }
+inline std::uint64_t largest_message() {
+  return std::min<std::uint64_t>(sizes().whole_message, kLargestData);
+}
 
 /// Whether no such message can pass them.
 inline bool are_ample(const Limits& limits) {
@@ -33,17 +33,6 @@ inline bool lies_in(std::span<const std::byte> bytes, const Bytes& message) {
   return std::less()(bytes.data(), message.data() + message.capacity()) &&
          std::less()(message.data(), bytes.data() + bytes.size());
 }
-
-inline Tag tag_of(Value::Kind container) {
-  using enum Value::Kind;
-  return container == kMap     ? Tag::kMap
-         : container == kList  ? Tag::kList
-         : container == kTuple ? Tag::kTuple
-                               : Tag::kRecord;
-}
-
-/// The bytes of each child in a container's table.
-inline std::uint32_t table_width(Value::Kind container) { return container == Value::Kind::kMap ? 8 : 4; }
 
 /// What follows the framework and the flags in a set of attributes that has nothing else: the CPU, no
 /// spelling and no metadata.

@@ -3,19 +3,12 @@
 #include "core/tensor.hpp"
 #include "formats/keg/direct.hpp"
 #include "io/memory.hpp"
+#include "tensorkeg/direct/in.hpp"
 
 namespace keg::direct {
 
-struct In::Found {
-  bool has_set;
-  DType::Id dtype;
-  std::size_t rank;
-  std::array<std::int64_t, kMostDimensions> sizes;
-  std::span<const std::byte> data;
-};
-
-bool In::open(std::span<const std::byte> message) {
-  if (message.size() < kFrontBytes || message.size() > largest_message() || !are_ample(options_.limits) ||
+[[gnu::flatten]] bool In::open(std::span<const std::byte> message) {
+  if (message.size() > largest_message() || message.size() < kFrontBytes || !are_ample(options_.limits) ||
       options_.device.type != Device::kCpu || options_.allocate || options_.progress ||
       options_.threads < 0) {
     return false;
@@ -25,179 +18,89 @@ bool In::open(std::span<const std::byte> message) {
   if (index_size > kLargestIndex || data_offset < kFrontBytes + index_size + 4 ||
       data_offset > message.size())
     return false;
-  index_ = message.subspan(kFrontBytes, index_size);
+  at_ = index_ = &message[kFrontBytes];
+  end_ = index_ + index_size;
   data_ = message.subspan(data_offset);
 
-  const auto crc = load_number<std::uint32_t>(index_.data() + index_size);
+  const auto crc = load_number<std::uint32_t>(end_);
   if (!formats::native::is_front(message.data(), message.size(), index_size, data_offset, crc) ||
-      !codec::agree(short_crc(index_), crc)) {
+      !has_checksum({index_, end_}, crc)) {
     return false;
   }
   if (owner_ == nullptr && options_.cancelled && options_.cancelled()) fail(Code::kCancelled, "cancelled");
   return expect(0) && null();  // no features, and no metadata
 }
 
-template <class T>
-inline bool In::fixed(T& value) {
-  if (index_.size() - at_ < sizeof value) return false;
-  value = load_number<T>(&index_[at_]);
-  at_ += sizeof value;
-  return true;
+bool In::has_checksum(std::span<const std::byte> data, std::uint32_t crc) {
+  return codec::agree(short_crc(data), crc);
 }
 
-inline bool In::expect(std::uint8_t byte) {
-  return at_ < index_.size() && index_[at_] == std::byte{byte} && (++at_, true);
-}
-
-[[gnu::always_inline]] inline bool In::varint(std::uint64_t& value) {
-  value = 0;
-  std::uint8_t byte = 0;
-  if (at_ < index_.size() && index_[at_] < std::byte{0x80}) return fixed(byte), value = byte, true;
-  for (int shift = 0; fixed(byte) && (shift < 63 || byte == 1) && (shift == 0 || byte != 0); shift += 7) {
-    value |= std::uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return true;
-  }
-  return false;
-}
-
-inline bool In::take(std::uint64_t size, std::span<const std::byte>& value) {
-  if (size > index_.size() - at_) return false;
-  value = index_.subspan(at_, size);
-  at_ += size;
-  return true;
-}
-
-static constexpr std::uint8_t byte_of(auto tag) { return static_cast<std::uint8_t>(tag); }
-
-bool In::null() { return expect(byte_of(Tag::kNull)); }
-bool In::number(double& value) { return expect(byte_of(Tag::kFloat)) && fixed(value); }
-bool In::has_text() const { return at_ < index_.size() && index_[at_] == std::byte{byte_of(Tag::kString)}; }
-
-bool In::boolean(bool& value) {
-  value = expect(byte_of(Tag::kTrue));
-  return value || expect(byte_of(Tag::kFalse));
-}
-
-bool In::integer(std::int64_t& value) {
-  std::uint64_t stored = 0;
-  return expect(byte_of(Tag::kInt)) && varint(stored) && (value = formats::native::from_zigzag(stored), true);
-}
-
-bool In::text(std::string_view& value) {
-  std::uint64_t size = 0;
-  std::span<const std::byte> letters;
-  return expect(byte_of(Tag::kString)) && varint(size) && take(size, letters) &&
-         (value = as_text(letters), true);
-}
-
-bool In::bytes(std::span<const std::byte>& value) {
-  std::uint64_t size = 0;
-  return expect(byte_of(Tag::kBytes)) && varint(size) && take(size, value);
-}
-
-inline bool In::attributes(bool& has_set) {
+bool In::attributes(bool& has_set) {
   std::uint64_t reference = 0;
   if (!varint(reference)) return false;
   has_set = reference != formats::native::kDefaultAttributes;
   if (reference != formats::native::kNewAttributes) return !has_set || reference == set_at_;
-  set_at_ = at_;
+  set_at_ = position();
   std::uint8_t flags = 0;
   std::uint32_t rest = 0;
-  if (!fixed(framework_) || !fixed(flags) || !fixed(rest)) return false;
+  if (!get(framework_) || !get(flags) || !get(rest)) return false;
   requires_grad_ = flags != 0;
   return framework_ <= Framework::kJax && flags <= 1 && rest == kRestOfSet;
 }
 
-[[gnu::always_inline]] inline bool In::record(Found& found) {
+bool In::tensor(Tensor& value) {
+  bool has_set = false;
   std::uint8_t number = 0;
   std::uint8_t rank = 0;
-  if (!expect(byte_of(Tag::kTensor)) || !attributes(found.has_set) || !fixed(number) || !fixed(rank))
-    return false;
+  if (!expect(Tag::kTensor) || !attributes(has_set) || !get(number) || !get(rank)) return false;
   // Sizes of 0 are left out of the product, which then bounds the others.
   std::uint64_t bytes = element_bytes(number);
   if (bytes == 0 || rank > kMostDimensions) return false;
-  found.dtype = static_cast<DType::Id>(number);
-  found.rank = rank;
+  std::array<std::int64_t, kMostDimensions> sizes;
   bool is_empty = false;
   for (std::size_t i = 0; i < rank; ++i) {
     std::uint64_t size = 0;
-    if (!varint(size) || size > engine::kChunkBytes) return false;
-    found.sizes[i] = static_cast<std::int64_t>(size);
+    if (!varint(size) || size > kLargestData) return false;
+    sizes[i] = static_cast<std::int64_t>(size);
     is_empty = is_empty || size == 0;
     bytes *= std::max<std::uint64_t>(size, 1);
-    if (bytes > engine::kChunkBytes) return false;
+    if (bytes > kLargestData) return false;
   }
-  found.data = {};
-  if (is_empty) return true;
+  std::span<const std::byte> data;
+  if (!stored(is_empty ? 0 : bytes, data)) return false;
 
-  std::uint64_t offset = 0;
-  std::uint32_t crc = 0;
-  if (!expect(byte_of(formats::native::Storing::kPlain)) || !varint(offset) || !fixed(crc) ||
-      offset < data_end_ || !fits(offset, bytes, data_.size())) {
-    return false;
-  }
-  data_end_ = offset + bytes;
-  found.data = data_.subspan(offset, bytes);
-  return !options_.verify || codec::agree(short_crc(found.data), crc);
-}
-
-bool In::numbers(DType dtype, std::span<std::int64_t> shape, std::span<const std::byte>& data) {
-  Found found;
-  if (!record(found) || found.dtype != dtype.id() || found.rank != shape.size()) return false;
-  shape[0] = found.sizes[0];
-  for (std::size_t i = 1; i < shape.size(); ++i) {
-    if (shape[i] != found.sizes[i]) return false;
-  }
-  data = found.data;
-  return true;
-}
-
-bool In::tensor(Tensor& value) {
-  Found found;
-  if (!record(found)) return false;
+  const DType dtype = static_cast<DType::Id>(number);
+  const bool is_view = owner_ != nullptr && !is_empty &&
+                       (reinterpret_cast<std::uintptr_t>(data.data()) & (dtype.alignment() - 1)) == 0;
+  const std::uint64_t size = data.size();
+  std::shared_ptr<std::byte> copy = is_view ? nullptr : std::move(io::allocate({&size, 1})[0]);
+  if (!is_view) std::copy_n(data.data(), size, copy.get());
   Tensor::Impl& view = Tensor::Impl::renew(value);
-  view.dtype = found.dtype;
-  view.shape.assign(found.sizes.begin(), found.sizes.begin() + found.rank);
-  view.byte_size = found.data.size();
-  if (found.has_set)
-    view.attributes = share_attributes({.framework = framework_, .requires_grad = requires_grad_});
-  const auto address = reinterpret_cast<std::uintptr_t>(found.data.data());
-  if (owner_ != nullptr && view.byte_size != 0 && (address & (view.dtype.alignment() - 1)) == 0) {
-    view.data = const_cast<std::byte*>(found.data.data());
-    view.owner = *owner_;
-    view.writable = writable_;
-  } else {
-    std::shared_ptr<std::byte> memory = std::move(io::allocate({&view.byte_size, 1})[0]);
-    view.data = memory.get();
-    view.owner = std::move(memory);
-    view.writable = true;
-    std::copy_n(found.data.data(), found.data.size(), view.data);
-  }
+  view.dtype = dtype;
+  view.shape.assign(sizes.begin(), sizes.begin() + rank);
+  view.byte_size = size;
+  view.data = is_view ? const_cast<std::byte*>(data.data()) : copy.get();
+  view.owner = is_view ? *owner_ : std::move(copy);
+  view.writable = !is_view || writable_;
+  if (has_set) view.attributes = share_attributes({.framework = framework_, .requires_grad = requires_grad_});
   return true;
 }
 
-bool In::begin(Container& container, Value::Kind kind) {
-  container = {};
-  if (!expect(byte_of(tag_of(kind))) || !fixed(container.end) || ++depth_ > kDeepest) return false;
-  if (kind == Value::Kind::kRecord) return true;
-  std::uint64_t count = 0;
-  // Each child takes a byte at least.
-  if (!varint(count) || count > index_.size() - at_) return false;
-  container.count = count;
-  if (count <= kLargestWithoutTable) return true;
-  container.table = at_;
-  std::span<const std::byte> table;
-  if (!take(count * table_width(kind), table)) return false;
-  for (std::size_t at = 8; kind == Value::Kind::kMap && at < table.size(); at += 8) {
-    if (load_number<std::uint64_t>(&table[at - 8]) >= load_number<std::uint64_t>(&table[at])) return false;
+bool In::table(Tag tag, std::size_t count) {
+  std::span<const std::byte> entries;
+  if (!take(table_size(tag, count), entries)) return false;
+  for (std::size_t at = 8; tag == Tag::kMap && at < entries.size(); at += 8) {
+    if (load_number<std::uint64_t>(&entries[at - 8]) >= load_number<std::uint64_t>(&entries[at]))
+      return false;
   }
   return true;
 }
 
 // A table that rises, and has each of its map's entries, has nothing else.
-bool In::is_in_table(const Container& map, std::uint64_t entry) const {
+bool In::is_in_table(Container map, std::string_view key_bytes, std::uint32_t at) const {
+  const std::uint64_t entry = formats::native::table_entry(key_bytes, at);
   const auto entry_at = [&](std::uint32_t i) {
-    return load_number<std::uint64_t>(&index_[map.table + 8 * i]);
+    return load_number<std::uint64_t>(index_ + map.table + 8 * i);
   };
   std::uint32_t low = 0;
   for (std::uint32_t count = map.count; count > 1; count -= count / 2) {
@@ -206,52 +109,60 @@ bool In::is_in_table(const Container& map, std::uint64_t entry) const {
   return entry_at(low) == entry;
 }
 
-bool In::any_key(const Container& map, std::string_view name) {
-  if (map.table != 0 && !is_in_table(map, formats::native::table_entry(name, at_))) return false;
-  std::uint64_t lead = 0;
-  std::span<const std::byte> letters;
-  return varint(lead) && lead == 2 * name.size() && take(name.size(), letters) && as_text(letters) == name;
-}
-
-bool In::item(Container& list) {
-  return list.table == 0 || load_number<std::uint32_t>(&index_[list.table + 4 * list.done++]) == at_;
-}
-
-bool In::list(Value::Kind kind, List& items) {
+bool In::list(Tag tag, List& items) {
   Container container;
-  if (!begin(container, kind)) return false;
+  if (!begin(container, tag)) return false;
   items.resize(container.count);
   return std::ranges::all_of(items, [&](Value& one) { return item(container) && tree(one); }) &&
          end(container);
 }
 
+// Entries whose keys are the same as before keep their memory.
 bool In::map(Map& entries) {
   Container container;
-  if (!begin(container, Value::Kind::kMap)) return false;
+  if (!begin(container, Tag::kMap)) return false;
+  if (entries.size() != container.count && !entries.empty()) entries = Map();
+  bool is_same = !entries.empty();
+  auto old = entries.begin();
   for (std::uint32_t i = 0; i < container.count; ++i) {
-    const auto entry_at = static_cast<std::uint32_t>(at_);
-    std::uint64_t lead = 0;
+    const std::uint32_t entry_at = position();
+    std::uint64_t first = 0;
     std::uint64_t stored = 0;
-    std::span<const std::byte> letters;
-    if (!varint(lead)) return false;
-    const bool is_int = lead == formats::native::kIntKey;
-    if (is_int ? !varint(stored) : lead % 2 != 0 || !take(lead / 2, letters)) return false;
-    Key name = is_int ? Key(formats::native::from_zigzag(stored)) : Key(as_text(letters));
-    if (container.table != 0 && !is_in_table(container, formats::native::table_entry(name, entry_at)))
+    std::string_view letters;
+    if (!varint(first)) return false;
+    const bool is_int = first == formats::native::kIntKey;
+    if (is_int ? !varint(stored) : first % 2 != 0 || !take(first / 2, letters)) return false;
+    const std::int64_t number = from_zigzag(stored);
+    if (container.table != 0 &&
+        !is_in_table(container, is_int ? as_text(std::as_bytes(std::span(&number, 1))) : letters, entry_at)) {
       return false;
-    Value& value = entries[std::move(name)];
+    }
+    if (is_same && old->key.is_int() == is_int && old->key.number() == number && old->key.text() == letters) {
+      if (!tree((old++)->value)) return false;
+      continue;
+    }
+    if (std::exchange(is_same, false)) {
+      Map kept;
+      for (auto entry = entries.begin(); entry != old; ++entry)
+        kept.insert(entry->key, std::move(entry->value));
+      entries = std::move(kept);
+    }
+    Value& value = entries[is_int ? Key(number) : Key(letters)];
     if (entries.size() != i + 1 || !tree(value)) return false;
   }
   return end(container);
 }
 
 bool In::tree(Value& value) {
-  if (at_ == index_.size()) return false;
+  if (at_ == end_) return false;
   const auto as = [&]<class T>(bool (In::*read)(T&)) {
     T found{};
-    return (this->*read)(found) && (value = std::move(found), true);
+    return (this->*read)(found) && (value = found, true);
   };
-  switch (const auto tag = static_cast<Tag>(index_[at_])) {
+  const auto become = [&](Value::Kind kind, const auto& make) {
+    if (value.kind() != kind) value = make();
+  };
+  switch (const auto tag = static_cast<Tag>(*at_)) {
     case Tag::kNull:
       return value = {}, null();
     case Tag::kFalse:
@@ -268,21 +179,22 @@ bool In::tree(Value& value) {
       return bytes(found) && (value = Bytes(found.begin(), found.end()), true);
     }
     case Tag::kTensor:
-      return as(&In::tensor);
+      become(Value::Kind::kTensor, [] { return Tensor(); });
+      return tensor(const_cast<Tensor&>(value.as_tensor()));
     case Tag::kList:
+      become(Value::Kind::kList, [] { return List(); });
+      return list(tag, value.as_list());
     case Tag::kTuple:
-      value = tag == Tag::kList ? Value(List()) : Value::tuple({});
-      return list(value.kind(), value.as_list());
+      become(Value::Kind::kTuple, [] { return Value::tuple({}); });
+      return list(tag, value.as_list());
     case Tag::kMap:
-      value = Map();
+      become(Value::Kind::kMap, [] { return Map(); });
       return map(value.as_map());
     case Tag::kRecord: {
       Container container;
-      std::uint64_t size = 0;
-      std::span<const std::byte> type;
-      if (!begin(container, Value::Kind::kRecord) || !varint(size) || !take(size, type) || !null())
-        return false;
-      value = Record{std::string(as_text(type)), {}};
+      std::string_view type;
+      if (!begin(container, tag) || !sized(type) || !null()) return false;
+      value = Record{std::string(type), {}};
       return tree(value.as_record().value) && end(container);
     }
     default:

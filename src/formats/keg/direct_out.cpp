@@ -1,16 +1,19 @@
-#include <bit>
-
 #include "core/bytes.hpp"
 #include "core/tensor.hpp"
-#include "engine/read.hpp"
 #include "formats/keg/direct.hpp"
 #include "formats/keg/keg.hpp"
+#include "tensorkeg/direct/out.hpp"
 
 namespace keg::direct {
 namespace {
 
-// More than a tag, and any varint or fixed fields after it.
-constexpr std::size_t kLongestLead = 16;
+// Most copies here are of a few bytes, for which a call of memcpy costs more than they do.
+[[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
+  if (size < 8 || size > 128) return static_cast<void>(std::memcpy(to, from, size));
+  for (std::size_t at = 0; at + 8 < size; at += 8)
+    store_number(to + at, load_number<std::uint64_t>(from + at));
+  store_number(to + size - 8, load_number<std::uint64_t>(from + size - 8));
+}
 
 }  // namespace
 
@@ -23,151 +26,51 @@ bool Out::serves(const WriteOptions& options) {
   return true;
 }
 
-Out::Out() noexcept {
-  varint(0);          // features
-  fixed(Tag::kNull);  // metadata
-}
-
-inline bool Out::has_room(std::size_t size) const {
-  return size <= kLargestIndex && at_ + kLongestLead + size <= kLargestIndex;
-}
-
-template <class T>
-inline void Out::fixed(T value) {
-  // A store of bytes might change any member, as far as the compiler knows.
-  const std::uint32_t at = at_;
-  store_number(index() + at, value);
-  at_ = at + sizeof value;
-}
-
-inline void Out::varint(std::uint64_t value) {
-  for (; value >= 0x80; value >>= 7) fixed<std::uint8_t>(value | 0x80);
-  fixed<std::uint8_t>(value);
-}
-
-inline bool Out::sized(std::uint64_t lead, std::span<const std::byte> value) {
-  if (!has_room(value.size())) return false;
-  varint(lead);
-  std::copy_n(value.data(), value.size(), index() + at_);
-  at_ += value.size();
-  return true;
-}
-
-bool Out::null() { return has_room(0) && (fixed(Tag::kNull), true); }
-bool Out::boolean(bool value) { return has_room(0) && (fixed(value ? Tag::kTrue : Tag::kFalse), true); }
-bool Out::number(double value) { return has_room(0) && (fixed(Tag::kFloat), fixed(value), true); }
-
-bool Out::integer(std::int64_t value) {
-  return has_room(0) && (fixed(Tag::kInt), varint(formats::native::to_zigzag(value)), true);
-}
-
-bool Out::text(std::string_view value) {
-  return has_room(0) && (fixed(Tag::kString), sized(value.size(), as_bytes(value)));
-}
-
-bool Out::bytes(std::span<const std::byte> value) {
-  return has_room(0) && (fixed(Tag::kBytes), sized(value.size(), value));
-}
-
 // A message may have one set beside the defaults, as those from Python do.
-inline bool Out::attributes(const Attributes* set) {
+bool Out::attributes(const Attributes* set) {
   if (set != nullptr && (set->saved_on != Device() || !set->dtype_spelling.empty() || !set->metadata.empty()))
     return false;
   const std::uint16_t fields =
       set == nullptr ? 0 : static_cast<int>(set->framework) | set->requires_grad << 8;
   if (fields == 0) return varint(formats::native::kDefaultAttributes), true;
-  if (set_at_ != 0) return varint(set_at_), fields == load_number<std::uint16_t>(index() + set_at_);
+  if (set_at_ != 0) return varint(set_at_), fields == load_number<std::uint16_t>(&index_[set_at_]);
   varint(formats::native::kNewAttributes);
-  set_at_ = at_;
-  fixed(fields);
-  fixed(kRestOfSet);
+  set_at_ = position();
+  put(fields);
+  put(kRestOfSet);
   return true;
-}
-
-[[gnu::always_inline]] inline bool Out::record(DType dtype, std::span<const std::int64_t> shape,
-                                               std::span<const std::byte> data, const Tensor* tensor) {
-  if (shape.size() > kMostDimensions || dtype.id() == DType::kOpaque || data.size() > largest_message() ||
-      !has_room(kLongestLead + 10 * shape.size())) {
-    return false;
-  }
-  fixed(Tag::kTensor);
-  if (!attributes(tensor != nullptr ? Tensor::Impl::of(*tensor).attributes.get() : nullptr)) return false;
-  fixed(dtype.id());
-  varint(shape.size());
-  for (const std::int64_t size : shape) varint(size);
-  if (data.empty()) return true;
-
-  // Two that start at one place may be tied.
-  if (part_count_ == kMostTensors || std::ranges::count(parts(), data.data(), &Part::data) != 0) return false;
-  const auto alignment = static_cast<std::uint32_t>(formats::native::alignment_for(data.size()));
-  const std::uint32_t offset = (data_size_ + alignment - 1) & ~(alignment - 1);
-  fixed(formats::native::Storing::kPlain);
-  varint(offset);
-  parts_[part_count_++] = {data.data(), static_cast<std::uint32_t>(data.size()), offset, at_, tensor};
-  at_ += 4;
-  alignment_ = std::max(alignment_, alignment);
-  data_size_ = offset + data.size();
-  return true;
-}
-
-bool Out::numbers(DType dtype, std::span<const std::int64_t> shape, std::span<const std::byte> data) {
-  return record(dtype, shape, data, nullptr);
 }
 
 bool Out::tensor(const Tensor& value) {
   const Tensor::Impl& impl = Tensor::Impl::of(value);
-  return engine::is_plain_memory(value) &&
+  const bool is_plain =
+      !impl.blob && impl.strides.empty() && !impl.big_endian && impl.device.type == Device::kCpu;
+  return is_plain && lead(Tag::kTensor) && attributes(impl.attributes.get()) &&
          record(impl.dtype, impl.shape, {impl.data, impl.byte_size}, &value);
 }
 
-bool Out::begin(Container& container, Value::Kind kind, std::size_t count) {
-  if (count > kLargestIndex || ++depth_ > kDeepest) return false;
-  const std::size_t table_size = count > kLargestWithoutTable ? count * table_width(kind) : 0;
-  if (!has_room(table_size)) return false;
-  fixed(tag_of(kind));
-  container = {.count = static_cast<std::uint32_t>(count), .end = at_};
-  at_ += 4;
-  if (kind != Value::Kind::kRecord) varint(count);
-  if (table_size != 0) container.table = at_;
-  at_ += table_size;
-  return true;
-}
-
 // The table is kept in order.
-static void add_entry(std::byte* table, std::uint32_t count, std::uint64_t entry) {
-  std::byte* at = table + 8 * count;
+void Out::add_to_table(Container& map, std::string_view key_bytes) {
+  const std::uint64_t entry = formats::native::table_entry(key_bytes, position());
+  std::byte* const table = &index_[map.table];
+  std::byte* at = table + 8 * map.done++;
   for (; at != table && load_number<std::uint64_t>(at - 8) > entry; at -= 8) std::memcpy(at, at - 8, 8);
   store_number(at, entry);
 }
 
-bool Out::any_key(Container& map, std::string_view name) {
-  if (map.table != 0) add_entry(index() + map.table, map.done++, formats::native::table_entry(name, at_));
-  return sized(2 * name.size(), as_bytes(name));
-}
-
-inline bool Out::key(Container& map, const Key& name) {
-  if (!name.is_int()) return any_key(map, name.text());
-  if (map.table != 0) add_entry(index() + map.table, map.done++, formats::native::table_entry(name, at_));
-  return has_room(0) &&
-         (varint(formats::native::kIntKey), varint(formats::native::to_zigzag(name.number())), true);
-}
-
-bool Out::item(Container& list) {
-  if (list.table != 0) store_number(index() + list.table + 4 * list.done++, at_);
-  return true;
-}
-
-bool Out::end(const Container& container) {
-  store_number(index() + container.end, at_);
-  --depth_;
-  return true;
-}
-
 bool Out::map(const Map& entries) {
   Container container;
-  if (!begin(container, Value::Kind::kMap, entries.size())) return false;
-  for (const Entry& entry : entries) {
-    if (!key(container, entry.key) || !tree(entry.value)) return false;
+  if (!begin(container, Tag::kMap, entries.size())) return false;
+  for (const auto& [name, value] : entries) {
+    if (const std::int64_t number = name.number(); name.is_int()) {
+      if (!has_room(0)) return false;
+      if (container.table != 0) add_to_table(container, as_text(std::as_bytes(std::span(&number, 1))));
+      varint(formats::native::kIntKey);
+      varint(to_zigzag(number));
+    } else if (!key(container, name.text())) {
+      return false;
+    }
+    if (!tree(value)) return false;
   }
   return end(container);
 }
@@ -192,7 +95,7 @@ bool Out::tree(const Value& value) {
       return tensor(value.as_tensor());
     case kList:
     case kTuple:
-      return begin(container, kind, value.as_list().size()) &&
+      return begin(container, kind == kList ? Tag::kList : Tag::kTuple, value.as_list().size()) &&
              std::ranges::all_of(value.as_list(),
                                  [&](const Value& one) { return item(container) && tree(one); }) &&
              end(container);
@@ -200,40 +103,53 @@ bool Out::tree(const Value& value) {
       return map(value.as_map());
     case kRecord:
       const Record& held = value.as_record();
-      return held.extra.is_null() && begin(container, kind, 0) &&
-             sized(held.type.size(), as_bytes(held.type)) && null() && tree(held.value) && end(container);
+      return held.extra.is_null() && begin(container, Tag::kRecord, 0) &&
+             sized(held.type.size(), held.type) && null() && tree(held.value) && end(container);
   }
   return false;
 }
 
-bool Out::finish() {
-  const std::uint32_t index_end = kFrontBytes + at_;
-  header_size_ = (index_end + 4 + alignment_ - 1) & ~(alignment_ - 1);
-  if (size() > largest_message()) return false;
-  for (const Part& part : parts())
-    store_number(index() + part.checksum_at, short_crc({part.data, part.size}));
-  std::memset(&header_[index_end], 0, 64 + 4);
-  const std::uint32_t crc = short_crc({index(), at_});
-  store_number(&header_[index_end], crc);
-  formats::native::put_front(header_.data(), size(), at_, header_size_, crc);
+bool Out::close() {
+  header_size_ = (kFrontBytes + position() + 4 + alignment_ - 1) & ~(alignment_ - 1);
+  if (header_size_ + data_size_ > largest_message()) return false;
+  for (const Part& part : parts()) store_number(&index_[part.checksum_at], short_crc({part.data, part.size}));
   return true;
 }
 
-void Out::copy_to(Bytes& message) const {
-  if (std::ranges::any_of(parts(),
-                          [&](const Part& part) { return lies_in({part.data, part.size}, message); })) {
-    Bytes apart;
-    copy_to(apart);
-    return message.swap(apart);
+void Out::put_header(std::byte* header) const {
+  const std::uint32_t size = position();
+  // Padding is under 64 bytes, and all else is written over these.
+  std::memset(header + header_size_ - 64, 0, 64);
+  copy_bytes(header + kFrontBytes, index_.data(), size);
+  const std::uint32_t crc = short_crc({index_.data(), size});
+  store_number(header + kFrontBytes + size, crc);
+  formats::native::put_front(header, header_size_ + data_size_, size, header_size_, crc);
+}
+
+void Out::put_message(std::byte* message) const {
+  std::byte* const data = message + header_size_;
+  // Last first, so that the zeros before each part can run over what comes before it.
+  for (std::size_t i = part_count_; i-- > 0;) {
+    const Part& part = parts_[i];
+    std::memset(data + part.offset - 64, 0, 64);
+    copy_bytes(data + part.offset, part.data, part.size);
   }
-  message.resize(size());
-  std::byte* const data = std::copy_n(header_.data(), header_size_, message.data());
-  std::uint32_t done = 0;
-  for (const Part& part : parts()) {
-    std::fill(data + done, data + part.offset, std::byte{0});
-    std::memcpy(data + part.offset, part.data, part.size);
-    done = part.offset + part.size;
+  put_header(message);
+}
+
+[[gnu::flatten]] bool Out::finish(Bytes& message) {
+  if (!close()) return false;
+  const std::size_t size = header_size_ + data_size_;
+  const auto is_view = [&](const Part& part) { return lies_in({part.data, part.size}, message); };
+  if (size <= message.capacity() && std::ranges::none_of(parts(), is_view)) [[likely]] {
+    message.resize(size);
+    put_message(message.data());
+  } else {
+    Bytes apart(size);
+    put_message(apart.data());
+    message.swap(apart);
   }
+  return true;
 }
 
 }  // namespace keg::direct

@@ -8,10 +8,6 @@ namespace keg::formats::native {
 
 std::unique_ptr<Index> open(const io::ReaderPtr& reader, const ReadOptions& options);
 
-/// For plain data of this size: a page for what is worth mapping by itself, a cache line for the rest, and no
-/// more than a tiny tensor's size.
-std::uint64_t alignment_for(std::uint64_t size);
-
 /// The whole of an uncompressed file, or with `index_first` of a message. It refers to `tree`'s tensors.
 engine::Layout lay_out(const Value& tree, const WriteOptions& options, bool index_first);
 

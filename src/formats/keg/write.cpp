@@ -17,6 +17,13 @@ namespace {
 
 using engine::Layout;
 
+// A page for what is worth mapping by itself, a cache line for the rest, and no more than a tiny tensor's
+// size.
+std::uint64_t alignment_for(const Tensor& tensor) {
+  const std::uint64_t size = tensor.byte_size();
+  return size >= engine::kChunkBytes ? io::kAlignment : std::min<std::uint64_t>(std::bit_ceil(size), 64);
+}
+
 void put(Layout& layout, std::uint64_t offset, std::span<const std::byte> bytes) {
   std::ranges::copy(bytes, layout.framing(offset, bytes.size()).begin());
 }
@@ -58,10 +65,6 @@ bool recognise(const io::Reader& /*reader*/, std::string_view head) {
 
 }  // namespace
 
-std::uint64_t alignment_for(std::uint64_t size) {
-  return size >= engine::kChunkBytes ? io::kAlignment : std::min<std::uint64_t>(std::bit_ceil(size), 64);
-}
-
 bool is_coded(const WriteOptions& options) {
   return options.compression != Compression::kNone || !options.base.is_null();
 }
@@ -84,8 +87,8 @@ Layout lay_out(const Value& tree, const WriteOptions& options, bool index_first)
   std::uint64_t largest_alignment = 1;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (first[i] != i) continue;
-    largest_alignment = std::max(largest_alignment, alignment_for(tensors[i]->byte_size()));
-    stored[i].offset = round_up(end, alignment_for(tensors[i]->byte_size()));
+    largest_alignment = std::max(largest_alignment, alignment_for(*tensors[i]));
+    stored[i].offset = round_up(end, alignment_for(*tensors[i]));
     Layout::expect_room(stored[i].offset, *tensors[i]);
     end = stored[i].offset + tensors[i]->byte_size();
   }
@@ -101,7 +104,7 @@ Layout lay_out(const Value& tree, const WriteOptions& options, bool index_first)
   const auto add_tensors = [&] {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (first[i] != i) continue;
-      layout.align(alignment_for(tensors[i]->byte_size()));
+      layout.align(alignment_for(*tensors[i]));
       layout.add(*tensors[i]);
       checksums_at.push_back(stored[i].checksums_at);
     }
@@ -210,7 +213,7 @@ void FrameWriter::write_plain(std::span<Stored> stored) {
   Layout layout(engine::Checksum::kChunks, offset_);
   layout.add(make_link({}));
   for (std::size_t i = 0; i < stored.size(); ++i) {
-    layout.align(alignment_for(waiting_[i].tensor.byte_size()));
+    layout.align(alignment_for(waiting_[i].tensor));
     stored[i].offset = layout.end();
     layout.add(waiting_[i].tensor);
   }
