@@ -2,7 +2,7 @@
 #pragma once
 
 #include <mpi.h>
-#include <tensorkeg/serial/value.hpp>
+#include <tensorkeg/channel.hpp>
 #include <tensorkeg/tensorkeg.hpp>
 
 #include <chrono>
@@ -17,6 +17,21 @@ struct Config {
 struct Response {
   bool ok;
 };
+
+struct Push {
+  std::vector<float> gradient;
+};
+
+struct Run {
+  float rate;
+  std::vector<float> weights;
+};
+struct RunV1 {
+  float rate;
+  std::vector<float> weights;
+};
+
+enum class Access { kRead = 1, kAudit = 1 << 20 };
 
 class Timeout {
  public:
@@ -48,3 +63,6 @@ inline Config config, request;
 inline keg::Decoder<keg::wire::Plugin> in(bytes);
 inline std::uint32_t rows, columns;
 inline std::vector<float> weights;
+inline Push push;
+inline std::optional<keg::Channel> connected;
+inline keg::Channel& channel = *connected;
