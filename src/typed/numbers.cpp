@@ -1,10 +1,9 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstring>
-#include <numeric>
+#include <memory>
 
 #include "core/tensor.hpp"
 #include "core/text.hpp"
@@ -26,8 +25,9 @@ Unit parse_unit(std::string_view text) {
     if (name == text) return unit;
   }
   Unit unit{};
-  const char* const end = text.data() + text.size();
-  const char* slash = std::from_chars(text.data(), end, unit.numerator).ptr;
+  const char* const begin = std::to_address(text.begin());
+  const char* const end = begin + text.size();
+  const char* slash = std::from_chars(begin, end, unit.numerator).ptr;
   if (slash != end) std::from_chars(slash + 1, end, unit.denominator);
   if (unit.numerator <= 0 || unit.denominator <= 0 || to_string(unit) != text)
     Taking::mismatch(fmt::format("{} is not a unit of time", quote(text)));

@@ -5,8 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
-import tensorkeg
 from conftest import BUILD, ROOT
+
+import tensorkeg
 
 pytestmark = [pytest.mark.not_under_asan, pytest.mark.needs_real_sizes]
 
@@ -21,8 +22,8 @@ COMPILERS = {
 LIBRARIES = [BUILD / "libtensorkeg.a", "-lfmt", "-lisal", "-lzstd"]
 
 NAMES = """\
-Native {title:string,bias:list<f32>,edges:list<i32{kLeast:-128,kZero:0,kGreatest:255}>,plain:u32{kOff:0,kOn:1},\
-optimiser:variant{Sgd:{momentum:f32},Adam<f64>:{moments:list<f64>}},\
+Native {title:string,bias:list<f32>,edges:list<i32{kLeast:-128,kZero:0,kGreatest:255}>,\
+plain:u32{kOff:0,kOn:1},optimiser:variant{Sgd:{momentum:f32},Adam<f64>:{moments:list<f64>}},\
 layer:optional<{Module:{id_:i32},weights:f32[2][2]}>,times:map<string,i64*1/1000>,tree:{children:list<^1>}}@2
 Native tuple<bool{kNo:0,kYes:1},u8{kFirst:0,kLast:255},i32{kHere:0}>
 monostate string i64 u8 Inside Fixed Nested Local set<char> pair<bool,i64> \n"""

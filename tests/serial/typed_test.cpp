@@ -240,6 +240,13 @@ TEST(Typed, LoadIntoChangesNothingIfTheTypeDoesNotFit) {
                "a mix of old and new");
 }
 
+TEST(Typed, LoadIntoFindsARepeatedKeyFirst) {
+  const Value entry = Value::tuple({0.5, tensor_of({1}, {1})});
+  std::map<double, vector<int>> state{{2, {3}}};
+  EXPECT_FAILS(load_into(saved(List{entry, entry}), state), Code::kMismatch, "\"1\"", "a key is repeated");
+  EXPECT_EQ(state, (std::map<double, vector<int>>{{2, {3}}}));
+}
+
 TEST(Typed, LoadIntoIsNotStoppedHalfway) {
   State state = state_of(1);
   const Bytes bytes = saved(state_of(2));

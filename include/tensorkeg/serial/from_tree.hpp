@@ -260,14 +260,7 @@ class Taker {
       take_map(value.as_map(), container);
     } else {
       container.clear();
-      const auto add = [&](const Value& stored) {
-        typename KeyedEntry<T>::Type entry{};
-        const std::size_t skipped = taking_.skipped();
-        take_child(container.size(), stored, entry);
-        taking_.flush();  // It is about to move.
-        if (!add_entry(container, std::move(entry)) && taking_.skipped() == skipped)
-          Taking::mismatch("a key is repeated");
-      };
+      const auto add = [&](const Value& stored) { take_entry(stored, container); };
       if constexpr (takes_rows<typename KeyedEntry<T>::Type>()) {
         if (value.is_tensor()) {
           const Tensor rows = taking_.rows_of(value.as_tensor());
@@ -277,6 +270,26 @@ class Taker {
       }
       for (const Value& stored : value.as_list()) add(stored);
     }
+  }
+
+  template <class T>
+  void take_entry(const Value& stored, T& container) {
+    typename KeyedEntry<T>::Type entry{};
+    const std::size_t skipped = taking_.skipped();
+    bool has_whole_key = true;
+    taking_.path.emplace_back(container.size());
+    if constexpr (Mapping<T>) {
+      Taking::expect_size(2, stored.as_list().size());
+      take_child(0, stored[0], entry.first);
+      has_whole_key = taking_.skipped() == skipped;
+      take_child(1, stored[1], entry.second);
+    } else {
+      take(stored, entry);
+      has_whole_key = taking_.skipped() == skipped;
+    }
+    taking_.flush();  // It is about to move.
+    if (!add_entry(container, std::move(entry)) && has_whole_key) Taking::mismatch("a key is repeated");
+    taking_.path.pop_back();
   }
 
   /// All keys go in before any value is filled, since adding one may move the others.

@@ -103,6 +103,23 @@ template <class T>
 concept Owner = requires(T& pointer, typename T::element_type* raw) { pointer.reset(raw), *pointer; };
 
 template <class T>
+constexpr Kind wrapper_kind() {
+  if constexpr (NarrowFloat<T>) {
+    return Kind::kBitwise;
+  } else if constexpr (Owner<T>) {
+    return Kind::kOwner;
+  } else if constexpr (requires(T& span) { span.count(), T::period::den; }) {
+    return Kind::kDuration;
+  } else if constexpr (requires(T& time) { time.time_since_epoch(); }) {
+    return Kind::kTimePoint;
+  } else if constexpr (requires(T& path) { path.native(), T::preferred_separator; }) {
+    return Kind::kPath;
+  } else {
+    return Kind::kUnknown;
+  }
+}
+
+template <class T>
 constexpr Kind builtin_kind() {
   if constexpr (requires { typename T::KegFields; }) {
     return Kind::kStruct;
@@ -133,20 +150,10 @@ constexpr Kind builtin_kind() {
     return Kind::kVariant;
   } else if constexpr (Complex<T>) {
     return Kind::kComplex;
-  } else if constexpr (PlainAggregate<T>) {
-    return Kind::kStruct;
-  } else if constexpr (NarrowFloat<T>) {
-    return Kind::kBitwise;
-  } else if constexpr (Owner<T>) {
-    return Kind::kOwner;
-  } else if constexpr (requires(T& span) { span.count(), T::period::den; }) {
-    return Kind::kDuration;
-  } else if constexpr (requires(T& time) { time.time_since_epoch(); }) {
-    return Kind::kTimePoint;
-  } else if constexpr (requires(T& path) { path.native(), T::preferred_separator; }) {
-    return Kind::kPath;
+  } else if constexpr (std::is_aggregate_v<T>) {
+    return PlainAggregate<T> ? Kind::kStruct : Kind::kUnknown;
   } else {
-    return Kind::kUnknown;
+    return wrapper_kind<T>();
   }
 }
 

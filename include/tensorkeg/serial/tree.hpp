@@ -29,8 +29,8 @@ template <class T>
 concept ByteRange = tree_kind<T>() == Kind::kSequence && Contiguous<T> && std::same_as<Item<T>, std::byte>;
 /// An optional or a pointer whose content can be null itself, and so is wrapped in a tuple.
 template <class Content>
-concept Nullable = std::same_as<Content, Value> || tree_kind<Content>() == Kind::kOptional ||
-                   tree_kind<Content>() == Kind::kOwner;
+concept Nullable =
+    std::same_as<Content, Value> || kIsA<Content, std::optional> || tree_kind<Content>() == Kind::kOwner;
 
 template <class T>
 concept SmallInteger = std::integral<T> && !std::same_as<T, bool> && (sizeof(T) < 8 || std::is_signed_v<T>);
