@@ -51,6 +51,8 @@ struct Tensor::Impl {
   static Tensor make(Impl impl);
   /// The description, to change for this tensor alone. It is copied only if another tensor shares it.
   static Impl& edit(Tensor& tensor);
+  /// The same, but blank, for a caller that has checked what it fills in. The shape keeps its memory.
+  static Impl& renew(Tensor& tensor);
 };
 
 /// Makes a lazy tensor a view of CPU memory that has its values, densely unless `strides` are given.
