@@ -15,10 +15,14 @@ namespace keg {
 ///
 /// Throws: as `Message` and `to_value` do, and then leaves `message` unchanged.
 template <class T>
-void encode_message_into(Bytes& message, const T& typed,
-                         const WriteOptions& options = direct::default_write_options()) {
-  direct::Out out;
-  if (direct::Out::serves(options) && direct::write(out, typed) && out.finish(message)) return;
+void encode_message_into(Bytes& message, const T& typed) {
+  if (direct::Out out; direct::write(out, typed) && out.finish(message)) return;
+  direct::encode_tree(message, serial::borrowed_value(typed), {});
+}
+template <class T>
+void encode_message_into(Bytes& message, const T& typed, const WriteOptions& options) {
+  if (direct::Out out; direct::Out::serves(options) && direct::write(out, typed) && out.finish(message))
+    return;
   direct::encode_tree(message, serial::borrowed_value(typed, options.limits), options);
 }
 

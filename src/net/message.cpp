@@ -154,11 +154,6 @@ void Message::copy_to(std::span<std::byte> out) const {
   }
 }
 
-const WriteOptions& direct::default_write_options() {
-  static const WriteOptions kDefaults;
-  return kDefaults;
-}
-
 void direct::encode_tree(Bytes& message, const Value& tree, const WriteOptions& options) {
   const Message encoded(tree, options);
   const bool overlaps = std::ranges::any_of(

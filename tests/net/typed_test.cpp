@@ -4,7 +4,7 @@
 
 #include "core/bytes.hpp"
 #include "formats/keg/framing.hpp"
-#include "formats/keg/short_crc.hpp"
+#include "formats/keg/sums.hpp"
 #include "net/channels.hpp"
 #include "support/memory.hpp"
 #include "support/sizes.hpp"
@@ -128,10 +128,14 @@ void expect_both_ways_agree(const T& typed, bool is_direct, T found = {}) {
 }
 
 TEST_F(ShortWay, ItsChecksumIsTheUsualOneAtEveryLength) {
-  const Tensor bytes = random_tensor(DType::kU8, {300});
-  for (std::size_t size = 0; size < 299; ++size) {
+  const Tensor bytes = random_tensor(DType::kU8, {1100});
+  for (std::size_t size = 1; size < 1099; ++size) {
     const auto some = bytes.bytes().subspan(1, size);
     EXPECT_EQ(formats::native::short_crc(some), codec::crc32c(some)) << size;
+    Bytes copy(size + 2);
+    EXPECT_EQ(formats::native::copy_and_sum(&copy[1], some), codec::crc32c(some)) << size;
+    EXPECT_TRUE(std::ranges::equal(std::span(copy).subspan(1, size), some)) << size;
+    EXPECT_EQ(copy.front() | copy.back(), std::byte{0});
   }
 }
 

@@ -29,8 +29,8 @@ class In {
   bool number(double& value) { return expect(Tag::kFloat) && get(value); }
   bool text(std::string_view& value) { return expect(Tag::kString) && sized(value); }
   bool bytes(std::span<const std::byte>& value) { return expect(Tag::kBytes) && sized(value); }
-  /// Takes any number of rows of `row_bytes`, whose sizes are those of `shape` after the first. `data` is
-  /// checked, and may not be aligned.
+  /// Takes any number of rows of `row_bytes`, whose sizes are those of `shape` after the first. `data` is not
+  /// yet checked: pass it to `copy`.
   template <std::size_t N>
   [[gnu::always_inline]] bool numbers(DType dtype, const std::array<std::int64_t, N>& shape,
                                       std::size_t row_bytes, std::span<const std::byte>& data) {
@@ -47,6 +47,8 @@ class In {
     }
     return stored(rows * row_bytes, data);
   }
+  /// Copies and checks the last `data`, which is not empty. If this fails, `to` has damaged bytes.
+  bool copy(std::span<const std::byte> data, void* to) const;
   bool tensor(Tensor& value);
   bool tree(Value& value);
 
@@ -64,11 +66,13 @@ class In {
   }
   /// One of these two comes before each child.
   [[gnu::always_inline]] bool key(const Container& map, std::string_view name) {
-    std::uint64_t first = 0;
+    if (map.table != 0 && !is_in_table(map, name, position())) return false;
+    std::uint64_t first = 2 * name.size();
     std::string_view found;
-    return (map.table == 0 || is_in_table(map, name, position())) && varint(first) &&
-           first == 2 * name.size() && take(name.size(), found) &&
-           std::memcmp(found.data(), name.data(), name.size()) == 0;
+    if (!(first < 0x80 ? expect(first) : varint(first) && first == 2 * name.size()) ||
+        !take(name.size(), found))
+      return false;
+    return has_letters<std::uint64_t, std::uint32_t, std::uint8_t>(found.data(), name);
   }
   bool item(Container& list) {
     const std::uint32_t here = position();
@@ -112,22 +116,34 @@ class In {
     return varint(size) && take(size, value);
   }
 
+  /// Not memcmp, which stays a call where the compiler takes a late field to be seldom reached.
+  template <class Word, class... Narrower>
+  [[gnu::always_inline]] static bool has_letters(const char* found, std::string_view name) {
+    std::size_t at = 0;
+    for (Word ours = 0, theirs = 0; name.size() - at >= sizeof(Word); at += sizeof(Word)) {
+      std::memcpy(&ours, name.data() + at, sizeof(Word));
+      std::memcpy(&theirs, found + at, sizeof(Word));
+      if (ours != theirs) return false;
+    }
+    if constexpr (sizeof...(Narrower) != 0)
+      return has_letters<Narrower...>(found + at, {name.data() + at, name.size() - at});
+    return true;
+  }
+
   /// The rest of a tensor's record.
   [[gnu::always_inline]] bool stored(std::uint64_t size, std::span<const std::byte>& data) {
     data = {};
     if (size == 0) return true;
     std::uint64_t offset = 0;
-    std::uint32_t crc = 0;
-    if (!expect(0) || !varint(offset) || !get(crc) || offset < data_end_ || offset > data_.size() ||
+    if (!expect(0) || !varint(offset) || !get(crc_) || offset < data_end_ || offset > data_.size() ||
         size > data_.size() - offset) {
       return false;
     }
     data_end_ = offset + size;
     data = data_.subspan(offset, size);
-    return !options_.verify || has_checksum(data, crc);
+    return true;
   }
 
-  static bool has_checksum(std::span<const std::byte> data, std::uint32_t crc);
   bool attributes(bool& has_set);
   bool table(Tag tag, std::size_t count);
   [[nodiscard]] bool is_in_table(Container map, std::string_view key_bytes, std::uint32_t at) const;
@@ -144,6 +160,7 @@ class In {
   const std::byte* end_ = nullptr;
   std::span<const std::byte> data_;
   std::uint64_t data_end_ = 0;
+  std::uint32_t crc_ = 0;
   std::uint32_t depth_ = 0;
   std::uint32_t set_at_ = 0;
 };

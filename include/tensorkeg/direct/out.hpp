@@ -140,7 +140,9 @@ class Out {
   void add_to_table(Container& map, std::string_view key_bytes);
   bool attributes(const Attributes* set);
   bool map(const Map& entries);
-  void put_message(std::byte* message) const;
+  bool fits();
+  void finish_apart(Bytes& message);
+  void put_message(std::byte* message);
 
   std::array<Part, kMostTensors> parts_;
   std::array<std::byte, kLargestIndex> index_;

@@ -79,17 +79,15 @@ template <class R>
 bool read_range(In& in, R& range) {
   if constexpr (serial::View<R>) {
     return false;
+  } else if constexpr (serial::ByteRange<R>) {
+    std::span<const std::byte> data;
+    return in.bytes(data) && give_size(range, data.size()) &&
+           (std::copy(data.begin(), data.end(), range.begin()), true);
   } else if constexpr (serial::NumericRange<R>) {
     std::span<const std::byte> data;
-    if (!(serial::ByteRange<R>
-              ? in.bytes(data)
-              : in.numbers(serial::element_type<Item<R>>(), sizes_of<Item<R>>(), sizeof(Item<R>), data)) ||
-        !give_size(range, data.size() / sizeof(Item<R>))) {
-      return false;
-    }
-    if (!data.empty())
-      std::memmove(static_cast<void*>(std::data(range)), data.data(), std::size(range) * sizeof(Item<R>));
-    return true;
+    return in.numbers(serial::element_type<Item<R>>(), sizes_of<Item<R>>(), sizeof(Item<R>), data) &&
+           give_size(range, data.size() / sizeof(Item<R>)) &&
+           (data.empty() || in.copy(data, std::data(range)));
   } else {
     Container list;
     if (!in.begin(list, Tag::kList) || !give_size(range, list.count)) return false;
@@ -247,8 +245,5 @@ struct Destination {
 void decode_tree(std::span<const std::byte> message, const Destination& destination,
                  const ReadOptions& options);
 void encode_tree(Bytes& message, const Value& tree, const WriteOptions& options);
-
-/// The options of a call that is given none.
-const WriteOptions& default_write_options();
 
 }  // namespace keg::direct

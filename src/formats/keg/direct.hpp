@@ -12,6 +12,7 @@
 // What the two cursors of the short way share.
 namespace keg::direct {
 
+using formats::native::copy_and_sum;
 using formats::native::kFrontBytes;
 using formats::native::short_crc;
 

@@ -23,16 +23,16 @@ namespace keg::direct {
   data_ = message.subspan(data_offset);
 
   const auto crc = load_number<std::uint32_t>(end_);
-  if (!formats::native::is_front(message.data(), message.size(), index_size, data_offset, crc) ||
-      !has_checksum({index_, end_}, crc)) {
+  if (!formats::native::is_front(message.data(), message.size(), crc) ||
+      !codec::agree(short_crc({index_, end_}), crc)) {
     return false;
   }
   if (owner_ == nullptr && options_.cancelled && options_.cancelled()) fail(Code::kCancelled, "cancelled");
   return expect(0) && null();  // no features, and no metadata
 }
 
-bool In::has_checksum(std::span<const std::byte> data, std::uint32_t crc) {
-  return codec::agree(short_crc(data), crc);
+bool In::copy(std::span<const std::byte> data, void* to) const {
+  return codec::agree(copy_and_sum(static_cast<std::byte*>(to), data), crc_) || !options_.verify;
 }
 
 bool In::attributes(bool& has_set) {
@@ -73,14 +73,15 @@ bool In::tensor(Tensor& value) {
   const bool is_view = owner_ != nullptr && !is_empty &&
                        (reinterpret_cast<std::uintptr_t>(data.data()) & (dtype.alignment() - 1)) == 0;
   const std::uint64_t size = data.size();
-  std::shared_ptr<std::byte> copy = is_view ? nullptr : std::move(io::allocate({&size, 1})[0]);
-  if (!is_view) std::copy_n(data.data(), size, copy.get());
+  std::shared_ptr<std::byte> own = is_view ? nullptr : std::move(io::allocate({&size, 1})[0]);
+  if (is_view ? options_.verify && !codec::agree(short_crc(data), crc_) : !is_empty && !copy(data, own.get()))
+    return false;
   Tensor::Impl& view = Tensor::Impl::renew(value);
   view.dtype = dtype;
   view.shape.assign(sizes.begin(), sizes.begin() + rank);
   view.byte_size = size;
-  view.data = is_view ? const_cast<std::byte*>(data.data()) : copy.get();
-  view.owner = is_view ? *owner_ : std::move(copy);
+  view.data = is_view ? const_cast<std::byte*>(data.data()) : own.get();
+  view.owner = is_view ? *owner_ : std::move(own);
   view.writable = !is_view || writable_;
   if (has_set) view.attributes = share_attributes({.framework = framework_, .requires_grad = requires_grad_});
   return true;

@@ -5,17 +5,6 @@
 #include "tensorkeg/direct/out.hpp"
 
 namespace keg::direct {
-namespace {
-
-// Most copies here are of a few bytes, for which a call of memcpy costs more than they do.
-[[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
-  if (size < 8 || size > 128) return static_cast<void>(std::memcpy(to, from, size));
-  for (std::size_t at = 0; at + 8 < size; at += 8)
-    store_number(to + at, load_number<std::uint64_t>(from + at));
-  store_number(to + size - 8, load_number<std::uint64_t>(from + size - 8));
-}
-
-}  // namespace
 
 bool Out::serves(const WriteOptions& options) {
   if (formats::native::is_coded(options) || !options.metadata.is_null() || !options.format.empty() ||
@@ -109,9 +98,13 @@ bool Out::tree(const Value& value) {
   return false;
 }
 
-bool Out::close() {
+bool Out::fits() {
   header_size_ = (kFrontBytes + position() + 4 + alignment_ - 1) & ~(alignment_ - 1);
-  if (header_size_ + data_size_ > largest_message()) return false;
+  return header_size_ + data_size_ <= largest_message();
+}
+
+bool Out::close() {
+  if (!fits()) return false;
   for (const Part& part : parts()) store_number(&index_[part.checksum_at], short_crc({part.data, part.size}));
   return true;
 }
@@ -120,35 +113,35 @@ void Out::put_header(std::byte* header) const {
   const std::uint32_t size = position();
   // Padding is under 64 bytes, and all else is written over these.
   std::memset(header + header_size_ - 64, 0, 64);
-  copy_bytes(header + kFrontBytes, index_.data(), size);
-  const std::uint32_t crc = short_crc({index_.data(), size});
+  const std::uint32_t crc = copy_and_sum(header + kFrontBytes, {index_.data(), size});
   store_number(header + kFrontBytes + size, crc);
   formats::native::put_front(header, header_size_ + data_size_, size, header_size_, crc);
 }
 
-void Out::put_message(std::byte* message) const {
+void Out::put_message(std::byte* message) {
   std::byte* const data = message + header_size_;
   // Last first, so that the zeros before each part can run over what comes before it.
   for (std::size_t i = part_count_; i-- > 0;) {
     const Part& part = parts_[i];
-    std::memset(data + part.offset - 64, 0, 64);
-    copy_bytes(data + part.offset, part.data, part.size);
+    if (i != 0) std::memset(data + part.offset - 64, 0, 64);
+    store_number(&index_[part.checksum_at], copy_and_sum(data + part.offset, {part.data, part.size}));
   }
   put_header(message);
 }
 
+[[gnu::noinline]] void Out::finish_apart(Bytes& message) {
+  Bytes apart(header_size_ + data_size_);
+  put_message(apart.data());
+  message.swap(apart);
+}
+
 [[gnu::flatten]] bool Out::finish(Bytes& message) {
-  if (!close()) return false;
+  if (!fits()) return false;
   const std::size_t size = header_size_ + data_size_;
   const auto is_view = [&](const Part& part) { return lies_in({part.data, part.size}, message); };
-  if (size <= message.capacity() && std::ranges::none_of(parts(), is_view)) [[likely]] {
-    message.resize(size);
-    put_message(message.data());
-  } else {
-    Bytes apart(size);
-    put_message(apart.data());
-    message.swap(apart);
-  }
+  if (size > message.capacity() || std::ranges::any_of(parts(), is_view)) return finish_apart(message), true;
+  message.resize(size);
+  put_message(message.data());
   return true;
 }
 

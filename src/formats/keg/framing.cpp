@@ -4,7 +4,7 @@
 
 #include "codec/checksum.hpp"
 #include "core/bytes.hpp"
-#include "formats/keg/short_crc.hpp"
+#include "formats/keg/sums.hpp"
 
 namespace keg::formats::native {
 namespace {
@@ -163,16 +163,19 @@ Locator locate_index(const io::Reader& reader) {
   put_locator(front + kHeaderBytes + kLinkBytes, {kFrontBytes, index_size, data_offset, table_crc});
 }
 
-[[gnu::flatten]] bool is_front(const std::byte* front, std::uint64_t size, std::uint64_t index_size,
-                               std::uint64_t data_offset, std::uint32_t index_crc) {
-  std::array<std::byte, kFrontBytes> expected;
-  put_front(expected.data(), size, index_size, data_offset, index_crc);
-  // In pieces no wider than the stores that made them, which a load would otherwise have to wait for.
-  std::uint32_t differences = 0;
-#pragma GCC unroll 16
-  for (std::size_t at = 0; at < kFrontBytes; at += 4)
-    differences |= load_number<std::uint32_t>(front + at) ^ load_number<std::uint32_t>(&expected[at]);
-  return codec::agree(differences, 0);
+[[gnu::flatten]] bool is_front(const std::byte* front, std::uint64_t size, std::uint32_t index_crc) {
+  const auto is_sealed = [](const std::byte* part, std::size_t bytes) {
+    return codec::agree(short_crc({part, bytes - 4}), load_number<std::uint32_t>(part + bytes - 4));
+  };
+  const std::byte* const link = front + kHeaderBytes;
+  const std::byte* const locator = link + kLinkBytes;
+  return load_number<std::uint64_t>(front) == load_number<std::uint64_t>(kMagic.data()) &&
+         load_number<std::uint32_t>(front + 8) == (kVersion | kIndexFirst << 16) &&
+         is_sealed(front, kHeaderBytes) && load_number<std::uint64_t>(link) == size &&
+         load_number<std::uint32_t>(link + 8) == 1 && is_sealed(link, kLinkBytes) &&
+         load_number<std::uint64_t>(locator) == kFrontBytes && is_sealed(locator, kLocatorBytes) &&
+         codec::agree(short_crc(std::as_bytes(std::span(&index_crc, 1))),
+                      load_number<std::uint32_t>(locator + 24));
 }
 
 std::uint64_t message_size(const io::Reader& front) {

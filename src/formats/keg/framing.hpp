@@ -49,9 +49,8 @@ inline constexpr std::uint64_t kFrontBytes = kHeaderBytes + kLinkBytes + kLocato
 /// Writes those of a message whose index is one page, with the checksum `index_crc`.
 void put_front(std::byte* front, std::uint64_t size, std::uint64_t index_size, std::uint64_t data_offset,
                std::uint32_t index_crc);
-/// Whether they are what that would write.
-bool is_front(const std::byte* front, std::uint64_t size, std::uint64_t index_size, std::uint64_t data_offset,
-              std::uint32_t index_crc);
+/// Whether they are what that would write, for the index's size and the data offset that they hold.
+bool is_front(const std::byte* front, std::uint64_t size, std::uint32_t index_crc);
 /// The size of the message that starts with these bytes. Throws if they do not start one.
 std::uint64_t message_size(const io::Reader& front);
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "core/text.hpp"
-#include "formats/keg/short_crc.hpp"
+#include "formats/keg/sums.hpp"
 #include "tensorkeg/direct/index.hpp"
 
 // What the index's encoder and decoder share. docs/format.md is its specification.
