@@ -82,7 +82,9 @@ class Channel {
     if (!receive_typed(direct::Destination(typed), options, false)) return std::nullopt;
     return std::optional<T>(std::in_place, std::move(typed));
   }
-  /// Queues a message, and sends what the socket takes now. A later `send` waits behind it.
+  /// Queues a message, and sends what the socket takes now. A later `send` waits behind it, and this waits
+  /// for another thread's `send`.
+  ///
   /// Lifetime: its tensors must stay unchanged until `flush` has returned true.
   void post(Message message);
   /// Sends more of what was posted, and returns whether all has gone. If not, poll for POLLOUT.

@@ -268,10 +268,10 @@ bool channel(Data bytes) {
   const Data traffic = bytes.subspan(2 + split);
   io::Fd passed;
   const io::SharedMemory segment(2 * io::kAlignment + split, passed, "<segment>");
-  segment.bytes()[0] = std::byte{1};  // the state "sent"
   std::ranges::copy(bytes.subspan(2, split), segment.bytes().begin() + io::kAlignment);
 
   const auto received = [&](const std::function<void(Channel&)>& receive) {
+    segment.bytes()[0] = std::byte{1};  // the state "sent"
     const auto [near, far] = io::Socket::pair();
     const ChannelOptions options;
     std::uint64_t sent = 0;

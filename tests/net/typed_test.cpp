@@ -49,7 +49,16 @@ struct Versioned {
   int count = 0;
 };
 
+struct Mislabelled {
+  float value;
+};
+
 }  // namespace keg::wire_test
+
+template <>
+struct keg::Serializer<keg::wire_test::Mislabelled> : keg::Bitwise {
+  static constexpr DType kDType = DType::kF16;
+};
 
 template <>
 struct keg::History<keg::wire_test::Versioned> {
@@ -271,6 +280,11 @@ TEST_F(ShortWay, NoticesEveryCutAndEveryChangedByte) {
   }
   message.back() ^= std::byte{1};
   EXPECT_FAILS(decode_message_into(message, found), Code::kCorrupt, "\"values\"", "crc32c");
+  for (const bool views : {false, true}) {
+    EXPECT_FAILS(decode_message(message, {}, {.mmap = views}), Code::kCorrupt, "\"values\"", "crc32c");
+  }
+  decode_message_into(message, found, {.verify = false});
+  EXPECT_NE(found.values.back(), sent.values.back());
 }
 
 TEST_F(ShortWay, KeepsTheOptionsAndTheRulesOfStructs) {
@@ -283,6 +297,11 @@ TEST_F(ShortWay, KeepsTheOptionsAndTheRulesOfStructs) {
   const Tensor two = tensor_of<float>({1, 2}, {2});
   EXPECT_EQ(decoded(Map{{"values", List{1, 2}}}, gradient_of(9)), (Gradient{7, {1, 2}}));
   EXPECT_EQ(decoded(Map{{"values", two}, {"step", 1}}, Gradient()), (Gradient{1, {1, 2}}));
+  Gradient from_python;
+  const Value with_set = Map{{"step", 2}, {"values", two.with_attributes({.framework = Framework::kNumpy})}};
+  EXPECT_TRUE(is_read_directly(canonical(with_set), from_python));
+  EXPECT_EQ(from_python, (Gradient{2, {1, 2}}));
+  EXPECT_FAILS(encode_message_into(message, std::vector<Mislabelled>(2)), Code::kInvalidArgument, "f16");
   const Value newer = Map{{"step", 1}, {"values", two}, {"extra", 0}};
   EXPECT_FAILS(decoded(newer, Gradient()), Code::kMismatch, "<message>: \"extra\"");
   EXPECT_EQ(decoded(newer, Gradient(), {.strict = false}), (Gradient{1, {1, 2}}));

@@ -38,7 +38,8 @@ def save_through_dlpack(path, array, versioned):
 
 @pytest.mark.parametrize("versioned", [False, True])
 @pytest.mark.parametrize(
-    "dtype", ["float32", "float16", "bfloat16", "int64", "float8_e4m3fn", "float8_e8m0fnu", "float4_e2m1fn_x2"]
+    "dtype",
+    ["float32", "float16", "bfloat16", "int64", "float8_e4m3fn", "float8_e8m0fnu", "float4_e2m1fn_x2"],
 )
 def test_torch_and_cpp_exchange_tensors(path, dtype, versioned):
     whole = torch.arange(4 * 48, dtype=torch.uint8).reshape(4, 48).view(getattr(torch, dtype))
@@ -81,7 +82,7 @@ def test_small_floats_widen_and_round_as_ml_dtypes_does(path, dtype):
 
     size = np.dtype(dtype).itemsize
     patterns = np.arange(256**size).astype(f"u{size}").view(dtype)
-    tensorkeg.save(path, patterns)
+    tensorkeg.save(patterns, path)
     # Every value, every tie, what lies next to each tie, and a sweep of all floats.
     values = np.unique(patterns.astype(np.float32)).astype(np.float64)
     values = values[np.isfinite(values)]
@@ -89,10 +90,14 @@ def test_small_floats_widen_and_round_as_ml_dtypes_does(path, dtype):
     ties = ((values[1:] + values[:-1]) / 2).astype(np.float32)
     sweep = np.arange(0, 2**32, 65_521).astype(np.uint32).view(np.float32)
     near = [np.nextafter(ties, np.float32(side)) for side in (-np.inf, np.inf)]
-    floats = np.concatenate([patterns.astype(np.float32), ties, *near, sweep, np.float32([np.inf, -np.inf, 0])])
+    floats = np.concatenate(
+        [patterns.astype(np.float32), ties, *near, sweep, np.float32([np.inf, -np.inf, 0])]
+    )
 
     widened = np.empty(patterns.size, np.float32)
     rounded = np.empty(floats.size, dtype)
-    assert convert_floats(bytes(path), widened.ctypes.data, floats.ctypes.data, floats.size, rounded.ctypes.data)
+    assert convert_floats(
+        bytes(path), widened.ctypes.data, floats.ctypes.data, floats.size, rounded.ctypes.data
+    )
     assert np.array_equal(bits(widened), bits(patterns))
     assert floats[bits(rounded) != bits(floats.astype(dtype))].tolist() == []

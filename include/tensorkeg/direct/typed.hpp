@@ -36,6 +36,19 @@ constexpr auto sizes_of() {
   }
 }
 
+/// False if a Serializer names a dtype whose elements are not T's size.
+template <class T>
+bool fills_its_dtype() {
+  if constexpr (serial::kIsArray<T>) {
+    return fills_its_dtype<Item<T>>();
+  } else if constexpr (requires { Serializer<T>::kDType; }) {
+    const DType dtype = serial::element_type<T>();
+    return dtype.block_elements() == 1 && dtype.block_bytes() == sizeof(T);
+  } else {
+    return true;
+  }
+}
+
 template <class T>
 bool is_valid([[maybe_unused]] const T& typed) {
   if constexpr (serial::Validated<T>) return keg_valid(typed);
@@ -57,7 +70,8 @@ bool write_range(Out& out, const R& range) {
   } else if constexpr (serial::NumericRange<R>) {
     auto shape = sizes_of<Item<R>>();
     shape[0] = static_cast<std::int64_t>(std::size(range));
-    return out.numbers(serial::element_type<Item<R>>(), shape,
+    return fills_its_dtype<Item<R>>() &&
+           out.numbers(serial::element_type<Item<R>>(), shape,
                        std::as_bytes(std::span(std::data(range), std::size(range))));
   } else {
     Container list;
@@ -85,7 +99,8 @@ bool read_range(In& in, R& range) {
            (std::copy(data.begin(), data.end(), range.begin()), true);
   } else if constexpr (serial::NumericRange<R>) {
     std::span<const std::byte> data;
-    return in.numbers(serial::element_type<Item<R>>(), sizes_of<Item<R>>(), sizeof(Item<R>), data) &&
+    return fills_its_dtype<Item<R>>() &&
+           in.numbers(serial::element_type<Item<R>>(), sizes_of<Item<R>>(), sizeof(Item<R>), data) &&
            give_size(range, data.size() / sizeof(Item<R>)) &&
            (data.empty() || in.copy(data, std::data(range)));
   } else {
