@@ -63,9 +63,12 @@ class Server {
     std::list<Client> clients;
     while (dismissed_ < kWorkers) {
       std::vector<pollfd> waiting{{listener.descriptor().fd, POLLIN, 0}};
-      for (const Client& client : clients) waiting.push_back({client.channel.descriptor().fd, client.awaits, 0});
-      if (::poll(waiting.data(), waiting.size(), 60'000) == 0) throw std::runtime_error("the workers are silent");
-      if (std::optional<keg::Channel> channel = listener.try_accept()) clients.push_back({std::move(*channel)});
+      for (const Client& client : clients)
+        waiting.push_back({client.channel.descriptor().fd, client.awaits, 0});
+      if (::poll(waiting.data(), waiting.size(), 60'000) == 0)
+        throw std::runtime_error("the workers are silent");
+      if (std::optional<keg::Channel> channel = listener.try_accept())
+        clients.push_back({std::move(*channel)});
       clients.remove_if([&](Client& client) { return !serve(client); });
     }
     return losses_.back() / losses_.front();
@@ -76,7 +79,8 @@ class Server {
   bool serve(Client& client) try {
     keg::Channel& channel = client.channel;
     // A client is not heard until it has taken its last answer, so answers cannot pile up.
-    if (const auto push = channel.flush() ? channel.try_receive<Push>({.max_bytes = 1 << 20}) : std::nullopt) {
+    if (const auto push =
+            channel.flush() ? channel.try_receive<Push>({.max_bytes = 1 << 20}) : std::nullopt) {
       if (model_.step == kSteps) return ++dismissed_, false;
       apply(*push);
       client.is_owed_model = true;

@@ -1,5 +1,4 @@
 #include <complex>
-#include <deque>
 #include <map>
 
 #include "core/bytes.hpp"
@@ -40,7 +39,7 @@ struct Wide {
   std::vector<float> none;
   std::optional<int> absent;
   std::optional<Gradient> present = Gradient{1, {2, 3}};
-  std::deque<std::string> names = std::deque<std::string>(17, "x");
+  std::vector<std::string> names = std::vector<std::string>(17, "x");
   Tensor tensor = tensor_of<int>({1, 2}, {2, 1});
   Value tree = List{1, "two"};
 };
@@ -407,9 +406,11 @@ TEST(TypedChannel, NumbersTakeNoMemoryButTheirVector) {
   const std::uint64_t growth = host_growth([&] {
     auto sending = meanwhile([&] { ends.first.send(sent); });
     found = ends.second.receive<Gradient>();
+    sending.get();
   });
   EXPECT_LT(growth, kBytes * 3 / 2);
-  EXPECT_EQ(std::memcmp(found.values.data(), sent.values.data(), kBytes), 0);
+  EXPECT_TRUE(as_text(std::as_bytes(std::span(found.values))) ==
+              as_text(std::as_bytes(std::span(sent.values))));
 }
 
 TEST(TypedChannel, ReportsDamageAndAPeerThatStopsInsideAVector) {

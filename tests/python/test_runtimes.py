@@ -6,9 +6,10 @@ from ctypes import c_bool, c_char_p, c_size_t, c_void_p, py_object
 import ml_dtypes
 import numpy as np
 import pytest
-import tensorkeg
 import torch
 from conftest import BUILD
+
+import tensorkeg
 
 pytestmark = pytest.mark.needs_real_sizes
 

@@ -15,7 +15,7 @@ bool convert_as(const keg::Tensor& patterns, float* widened, const float* floats
 }
 
 template <class... Small>
-bool convert_any(auto... arguments) {
+bool convert_any(const auto&... arguments) {
   return (convert_as<Small>(arguments...) || ...);
 }
 

@@ -68,7 +68,7 @@ class In {
   [[gnu::always_inline]] bool key(const Container& map, std::string_view name) {
     if (map.table != 0 && !is_in_table(map, name, position())) return false;
     std::uint64_t first = 2 * name.size();
-    std::string_view found;
+    std::span<const std::byte> found;
     if (!(first < 0x80 ? expect(first) : varint(first) && first == 2 * name.size()) ||
         !take(name.size(), found))
       return false;
@@ -118,7 +118,7 @@ class In {
 
   /// Not memcmp, which stays a call where the compiler takes a late field to be seldom reached.
   template <class Word, class... Narrower>
-  [[gnu::always_inline]] static bool has_letters(const char* found, std::string_view name) {
+  [[gnu::always_inline]] static bool has_letters(const std::byte* found, std::string_view name) {
     std::size_t at = 0;
     for (Word ours = 0, theirs = 0; name.size() - at >= sizeof(Word); at += sizeof(Word)) {
       std::memcpy(&ours, name.data() + at, sizeof(Word));

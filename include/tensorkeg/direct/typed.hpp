@@ -186,7 +186,7 @@ bool write([[maybe_unused]] Out& out, [[maybe_unused]] const T& typed) {
   } else if constexpr (kKind == Kind::kBool) {
     return out.boolean(typed);
   } else if constexpr (kKind == Kind::kNumber && Int64<T>) {
-    const auto number = static_cast<std::int64_t>(typed);
+    const auto number = static_cast<std::int64_t>(+typed);
     return fits_in<T>(number) && out.integer(number);
   } else if constexpr (kKind == Kind::kNumber && serial::Float<T>) {
     return out.number(typed);

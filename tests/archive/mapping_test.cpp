@@ -9,7 +9,7 @@
 #include "tensorkeg/archive.hpp"
 #include "tensorkeg/sharded.hpp"
 
-namespace keg::test {
+namespace keg::test::mapping {
 namespace {
 
 // The file that an address is mapped from, if any.
@@ -138,4 +138,4 @@ TEST(Mapping, RefusesWhatOnlyACopyCouldGiveButKnowsItsPlace) {
 }
 
 }  // namespace
-}  // namespace keg::test
+}  // namespace keg::test::mapping
