@@ -1,10 +1,9 @@
 #include <complex>
-#include <deque>
 #include <map>
 
 #include "core/bytes.hpp"
 #include "formats/keg/framing.hpp"
-#include "formats/keg/short_crc.hpp"
+#include "formats/keg/sums.hpp"
 #include "net/channels.hpp"
 #include "support/memory.hpp"
 #include "support/sizes.hpp"
@@ -40,7 +39,7 @@ struct Wide {
   std::vector<float> none;
   std::optional<int> absent;
   std::optional<Gradient> present = Gradient{1, {2, 3}};
-  std::deque<std::string> names = std::deque<std::string>(17, "x");
+  std::vector<std::string> names = std::vector<std::string>(17, "x");
   Tensor tensor = tensor_of<int>({1, 2}, {2, 1});
   Value tree = List{1, "two"};
 };
@@ -49,7 +48,16 @@ struct Versioned {
   int count = 0;
 };
 
+struct Mislabelled {
+  float value;
+};
+
 }  // namespace keg::wire_test
+
+template <>
+struct keg::Serializer<keg::wire_test::Mislabelled> : keg::Bitwise {
+  static constexpr DType kDType = DType::kF16;
+};
 
 template <>
 struct keg::History<keg::wire_test::Versioned> {
@@ -128,10 +136,14 @@ void expect_both_ways_agree(const T& typed, bool is_direct, T found = {}) {
 }
 
 TEST_F(ShortWay, ItsChecksumIsTheUsualOneAtEveryLength) {
-  const Tensor bytes = random_tensor(DType::kU8, {300});
-  for (std::size_t size = 0; size < 299; ++size) {
+  const Tensor bytes = random_tensor(DType::kU8, {1100});
+  for (std::size_t size = 1; size < 1099; ++size) {
     const auto some = bytes.bytes().subspan(1, size);
     EXPECT_EQ(formats::native::short_crc(some), codec::crc32c(some)) << size;
+    Bytes copy(size + 2);
+    EXPECT_EQ(formats::native::copy_and_sum(&copy[1], some), codec::crc32c(some)) << size;
+    EXPECT_TRUE(std::ranges::equal(std::span(copy).subspan(1, size), some)) << size;
+    EXPECT_EQ(copy.front() | copy.back(), std::byte{0});
   }
 }
 
@@ -267,6 +279,11 @@ TEST_F(ShortWay, NoticesEveryCutAndEveryChangedByte) {
   }
   message.back() ^= std::byte{1};
   EXPECT_FAILS(decode_message_into(message, found), Code::kCorrupt, "\"values\"", "crc32c");
+  for (const bool views : {false, true}) {
+    EXPECT_FAILS(decode_message(message, {}, {.mmap = views}), Code::kCorrupt, "\"values\"", "crc32c");
+  }
+  decode_message_into(message, found, {.verify = false});
+  EXPECT_NE(found.values.back(), sent.values.back());
 }
 
 TEST_F(ShortWay, KeepsTheOptionsAndTheRulesOfStructs) {
@@ -279,6 +296,11 @@ TEST_F(ShortWay, KeepsTheOptionsAndTheRulesOfStructs) {
   const Tensor two = tensor_of<float>({1, 2}, {2});
   EXPECT_EQ(decoded(Map{{"values", List{1, 2}}}, gradient_of(9)), (Gradient{7, {1, 2}}));
   EXPECT_EQ(decoded(Map{{"values", two}, {"step", 1}}, Gradient()), (Gradient{1, {1, 2}}));
+  Gradient from_python;
+  const Value with_set = Map{{"step", 2}, {"values", two.with_attributes({.framework = Framework::kNumpy})}};
+  EXPECT_TRUE(is_read_directly(canonical(with_set), from_python));
+  EXPECT_EQ(from_python, (Gradient{2, {1, 2}}));
+  EXPECT_FAILS(encode_message_into(message, std::vector<Mislabelled>(2)), Code::kInvalidArgument, "f16");
   const Value newer = Map{{"step", 1}, {"values", two}, {"extra", 0}};
   EXPECT_FAILS(decoded(newer, Gradient()), Code::kMismatch, "<message>: \"extra\"");
   EXPECT_EQ(decoded(newer, Gradient(), {.strict = false}), (Gradient{1, {1, 2}}));
@@ -384,9 +406,11 @@ TEST(TypedChannel, NumbersTakeNoMemoryButTheirVector) {
   const std::uint64_t growth = host_growth([&] {
     auto sending = meanwhile([&] { ends.first.send(sent); });
     found = ends.second.receive<Gradient>();
+    sending.get();
   });
   EXPECT_LT(growth, kBytes * 3 / 2);
-  EXPECT_EQ(std::memcmp(found.values.data(), sent.values.data(), kBytes), 0);
+  EXPECT_TRUE(as_text(std::as_bytes(std::span(found.values))) ==
+              as_text(std::as_bytes(std::span(sent.values))));
 }
 
 TEST(TypedChannel, ReportsDamageAndAPeerThatStopsInsideAVector) {

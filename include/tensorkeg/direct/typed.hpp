@@ -36,6 +36,19 @@ constexpr auto sizes_of() {
   }
 }
 
+/// False if a Serializer names a dtype whose elements are not T's size.
+template <class T>
+bool fills_its_dtype() {
+  if constexpr (serial::kIsArray<T>) {
+    return fills_its_dtype<Item<T>>();
+  } else if constexpr (requires { Serializer<T>::kDType; }) {
+    const DType dtype = serial::element_type<T>();
+    return dtype.block_elements() == 1 && dtype.block_bytes() == sizeof(T);
+  } else {
+    return true;
+  }
+}
+
 template <class T>
 bool is_valid([[maybe_unused]] const T& typed) {
   if constexpr (serial::Validated<T>) return keg_valid(typed);
@@ -57,7 +70,8 @@ bool write_range(Out& out, const R& range) {
   } else if constexpr (serial::NumericRange<R>) {
     auto shape = sizes_of<Item<R>>();
     shape[0] = static_cast<std::int64_t>(std::size(range));
-    return out.numbers(serial::element_type<Item<R>>(), shape,
+    return fills_its_dtype<Item<R>>() &&
+           out.numbers(serial::element_type<Item<R>>(), shape,
                        std::as_bytes(std::span(std::data(range), std::size(range))));
   } else {
     Container list;
@@ -79,17 +93,16 @@ template <class R>
 bool read_range(In& in, R& range) {
   if constexpr (serial::View<R>) {
     return false;
+  } else if constexpr (serial::ByteRange<R>) {
+    std::span<const std::byte> data;
+    return in.bytes(data) && give_size(range, data.size()) &&
+           (std::copy(data.begin(), data.end(), range.begin()), true);
   } else if constexpr (serial::NumericRange<R>) {
     std::span<const std::byte> data;
-    if (!(serial::ByteRange<R>
-              ? in.bytes(data)
-              : in.numbers(serial::element_type<Item<R>>(), sizes_of<Item<R>>(), sizeof(Item<R>), data)) ||
-        !give_size(range, data.size() / sizeof(Item<R>))) {
-      return false;
-    }
-    if (!data.empty())
-      std::memmove(static_cast<void*>(std::data(range)), data.data(), std::size(range) * sizeof(Item<R>));
-    return true;
+    return fills_its_dtype<Item<R>>() &&
+           in.numbers(serial::element_type<Item<R>>(), sizes_of<Item<R>>(), sizeof(Item<R>), data) &&
+           give_size(range, data.size() / sizeof(Item<R>)) &&
+           (data.empty() || in.copy(data, std::data(range)));
   } else {
     Container list;
     if (!in.begin(list, Tag::kList) || !give_size(range, list.count)) return false;
@@ -173,7 +186,7 @@ bool write([[maybe_unused]] Out& out, [[maybe_unused]] const T& typed) {
   } else if constexpr (kKind == Kind::kBool) {
     return out.boolean(typed);
   } else if constexpr (kKind == Kind::kNumber && Int64<T>) {
-    const auto number = static_cast<std::int64_t>(typed);
+    const auto number = static_cast<std::int64_t>(+typed);
     return fits_in<T>(number) && out.integer(number);
   } else if constexpr (kKind == Kind::kNumber && serial::Float<T>) {
     return out.number(typed);
@@ -247,8 +260,5 @@ struct Destination {
 void decode_tree(std::span<const std::byte> message, const Destination& destination,
                  const ReadOptions& options);
 void encode_tree(Bytes& message, const Value& tree, const WriteOptions& options);
-
-/// The options of a call that is given none.
-const WriteOptions& default_write_options();
 
 }  // namespace keg::direct
