@@ -1,5 +1,7 @@
 #pragma once
 
+#include "tensorkeg/toolchain.hpp"
+
 namespace keg {
 
 /// Gives the system the pages of dropped tensors that are kept for the next load: at most a sixteenth of the

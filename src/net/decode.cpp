@@ -74,7 +74,7 @@ Decoding::Decoding(io::ReaderPtr reader, const ReceiveOptions& options)
   if (!options.like.is_null()) expect(options.like);
   const Value chosen = options.on_header ? options.on_header(tree_, metadata_) : Value();
   const Value& into = chosen.is_null() ? options.into : chosen;
-  if (!into.is_null()) copies_ = archive::match_tensors(tree_, into);
+  if (!into.is_null()) copies_ = archive::match_tensors(tree_, into, options.read.cast);
 }
 
 void Decoding::expect(const Value& like) const {
