@@ -1,5 +1,8 @@
 #include "archive/companions.hpp"
 
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
+
 #include <algorithm>
 
 namespace keg::archive {
@@ -34,25 +37,49 @@ constexpr std::pair<DType::Id, std::string_view> kConfigDtypes[] = {{DType::kF16
                                                                     {DType::kF32, "\"float32\""},
                                                                     {DType::kF64, "\"float64\""}};
 
-// The rest of the text stays as it is. Inside a JSON string these quotes would have backslashes.
-void set_config_dtype(std::string& config, DType dtype) {
+// Offers `edit` each string that a key has, quotes included. The rest of the text stays as it is. Inside a
+// JSON string the key's quotes would have backslashes.
+void edit_strings(std::string& config, std::string_view key, const std::function<void(std::string&)>& edit) {
+  const std::string quoted = fmt::format("\"{}\"", key);
+  for (std::size_t at = 0; (at = config.find(quoted, at)) != std::string::npos;) {
+    at = std::min(config.find_first_not_of(" \t\r\n:", at + quoted.size()), config.size());
+    const std::size_t end = config[at] == '"' ? config.find('"', at + 1) : std::string::npos;
+    if (end == std::string::npos) continue;
+    std::string value = config.substr(at, end + 1 - at);
+    edit(value);
+    config.replace(at, end + 1 - at, value);
+  }
+}
+
+void update_config(std::string& config, const io::Reader& file, std::optional<DType> dtype,
+                   const std::string& index) {
+  rapidjson::StringBuffer name;
+  rapidjson::Writer(name).String(index.data(), index.size());
+  edit_strings(config, "transformers_weights", [&](std::string& value) { value = name.GetString(); });
+  if (!dtype) return;
+  edit_strings(config, "quant_method", [&](const std::string& method) {
+    file.fail(
+        Code::kUnsupported,
+        "the model is quantised with {}, so a cast would give codes without their scales. Leave `dtype` out",
+        printable(method));
+  });
   const auto* wanted =
-      std::ranges::find(kConfigDtypes, dtype.id(), [](const auto& row) { return row.first; });
+      std::ranges::find(kConfigDtypes, dtype->id(), [](const auto& row) { return row.first; });
   if (wanted == std::end(kConfigDtypes)) return;
-  for (const std::string_view key : {"\"dtype\"", "\"torch_dtype\""}) {
-    for (std::size_t at = 0; (at = config.find(key, at)) != std::string::npos;) {
-      at = std::min(config.find_first_not_of(" \t\r\n:", at + key.size()), config.size());
-      for (const auto& [id, word] : kConfigDtypes) {
-        if (config.compare(at, word.size(), word) == 0) config.replace(at, word.size(), wanted->second);
-      }
-    }
+  for (const std::string_view key : {"dtype", "torch_dtype"}) {
+    edit_strings(config, key, [&](std::string& value) {
+      if (std::ranges::any_of(kConfigDtypes, [&](const auto& row) { return row.second == value; }))
+        value = wanted->second;
+    });
   }
 }
 
 }  // namespace
 
+bool is_companion_name(std::string_view name) { return std::ranges::count(kCompanionNames, name) != 0; }
+
 std::vector<Companion> companions_of(const sets::File& weights, std::optional<DType> dtype,
-                                     const Limits& limits) {
+                                     const std::string& index, const Limits& limits) {
   if (!weights.location) return {};
   const std::string_view path = weights.location->name();
   const std::string_view file = path.substr(path.rfind('/') + 1);
@@ -63,7 +90,7 @@ std::vector<Companion> companions_of(const sets::File& weights, std::optional<DT
     const io::ReaderPtr reader = store::try_open(weights.location->sibling(kCompanionNames[i]));
     if (!reader) return;
     std::string text = store::text_of(*reader, limits);
-    if (dtype && kCompanionNames[i] == "config.json") set_config_dtype(text, *dtype);
+    if (kCompanionNames[i] == "config.json") update_config(text, *reader, dtype, index);
     found[i] = Companion{std::string(kCompanionNames[i]), std::move(text), reader->audience()};
   });
   std::vector<Companion> companions;

@@ -15,9 +15,11 @@ struct Companion {
   std::optional<io::Audience> audience;
 };
 
-/// Those that lie beside a model's weights, and none for any other file. `dtype`, if the weights are cast to
-/// one, replaces that in the config, which decides what loaders cast them back to.
+bool is_companion_name(std::string_view name);
+
+/// Those that lie beside a model's weights, and none for any other file. The config is made to name `index`,
+/// if it names its weights, and `dtype`, if they are cast: loaders would cast them back otherwise.
 std::vector<Companion> companions_of(const sets::File& weights, std::optional<DType> dtype,
-                                     const Limits& limits);
+                                     const std::string& index, const Limits& limits);
 
 }  // namespace keg::archive

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <random>
 #include <set>
 
@@ -134,20 +135,20 @@ class ModelWriter {
       fail(Code::kInvalidArgument, "{}: it is a file, not a folder", printable(folder.name()));
     const std::vector<Store::Entry> entries = store::list(folder);
     refuse_rivals(place_, entries);
-    choose_names(entries);
+    refuse_leftovers(entries, companions);
     note_origins(stored, input);
     const bool is_new = folder.is_local() && !store::is_folder(folder);
     folder.store()->make_folder(folder.key(), options_.durable);
 
     std::vector<std::string> before;
     try {
+      choose_names(entries);
       write_shards();
       before = listed_shards(index_, options_.limits);
       for (const Companion& companion : companions) {
         put(folder.child(companion.name), companion.text,
             companion.audience ? std::vector{*companion.audience} : std::vector<io::Audience>());
       }
-      expect_own_shards();
       check_cancelled();
     } catch (...) {
       abandon();
@@ -157,17 +158,57 @@ class ModelWriter {
     // A failure here may come after the index was replaced, so the shards stay.
     put(index_, plan_.index(names_), origins_);
     retire(before);
+    // With an index there, no later save asks for stock names.
+    for (const std::string& mark : marks_) store::try_remove(index_.sibling(mark));
   }
 
  private:
-  // Stock names, unless a reader or another writer may be using them.
-  void choose_names(const std::vector<Store::Entry>& entries) {
-    const bool is_used = std::ranges::any_of(entries, [&](const Store::Entry& entry) {
-      return entry.name == place_.index() ||
-             (entry.name.starts_with(place_.stem + "-") && entry.name.find("-of-") != std::string::npos &&
+  void refuse_leftovers(const std::vector<Store::Entry>& entries,
+                        const std::vector<Companion>& companions) const {
+    for (const Store::Entry& entry : entries) {
+      const bool is_written =
+          entry.name == place_.index() || std::ranges::count(companions, entry.name, &Companion::name) != 0;
+      const Location file = index_.sibling(entry.name);
+      std::error_code ignored;
+      if (is_written && file.is_local() && std::filesystem::is_symlink(file.key(), ignored)) {
+        fail(Code::kInvalidArgument,
+             "{}: it is a link, and replacing what it leads to would damage another model. Save into another "
+             "folder",
+             printable(file.name()));
+      }
+      if (!is_written && !companions.empty() && is_companion_name(entry.name)) {
+        fail(Code::kInvalidArgument,
+             "{}: the model that is converted has no such file, and would be loaded with this one. Remove "
+             "it, or "
+             "save into another folder",
+             printable(file.name()));
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_mark(const std::string& name) const {
+    return name.starts_with("." + place_.index() + ".saving-");
+  }
+
+  // Stock names, unless a reader or another writer may be using them. A writer that wants them leaves a mark
+  // and then looks again, so of two that start together at least one sees the other.
+  void choose_names(std::vector<Store::Entry> entries) {
+    const std::string random = fmt::format("{:08x}", std::random_device()());
+    const std::string mark = fmt::format(".{}.saving-{}", place_.index(), random);
+    const auto is_in_the_way = [&](const Store::Entry& entry) {
+      return entry.name == place_.index() || (is_mark(entry.name) && entry.name != mark) ||
+             (entry.name.starts_with(place_.stem + "-") && sets::is_numbered(entry.name) &&
               entry.name.ends_with("." + place_.format));
-    });
-    const std::string tag = is_used ? fmt::format(".{:08x}", std::random_device()()) : "";
+    };
+    if (std::ranges::none_of(entries, is_in_the_way)) {
+      own_mark_ = mark;
+      put(index_.sibling(mark), "\n", {}, false);
+      entries = store::list(place_.folder);
+    }
+    for (const Store::Entry& entry : entries) {
+      if (is_mark(entry.name)) marks_.push_back(entry.name);
+    }
+    const std::string tag = std::ranges::any_of(entries, is_in_the_way) ? "." + random : "";
     const std::size_t count = plan_.shards().size();
     for (std::size_t i = 1; i <= count; ++i)
       names_.push_back(fmt::format("{}-{:05}-of-{:05}{}.{}", place_.stem, i, count, tag, place_.format));
@@ -194,7 +235,7 @@ class ModelWriter {
     const std::uint64_t total = plan_.bytes();
     std::uint64_t written = 0;
     for (const ShardPlan::Shard& shard : plan_.shards()) {
-      const Location file = index_.sibling(names_[stamps_.size()]);
+      const Location file = index_.sibling(names_[started_++]);
       WriteOptions options = options_;
       options.metadata = shard.metadata;
       if (options_.progress) {
@@ -205,36 +246,16 @@ class ModelWriter {
           options_.progress(shown, total);
         };
       }
-      const auto expect_free = [&] {
-        if (options_.atomic && store::exists(file)) refuse_other_writer(file);
-      };
-      save_within(file, shard.tensors, options, origins_, {.before_commit = expect_free});
-      stamps_.push_back(stamp_of(file));
+      save_within(file, shard.tensors, options, origins_);
       written += shard.bytes;
     }
   }
 
-  [[noreturn]] static void refuse_other_writer(const Location& file) {
-    throw Error(Code::kIo, printable(file.name()) + ": another save is writing into the same folder", EBUSY);
-  }
-
-  static std::optional<std::uint64_t> stamp_of(const Location& file) {
-    const io::ReaderPtr reader = store::try_open(file);
-    return reader ? std::optional(reader->stamp()) : std::nullopt;
-  }
-  [[nodiscard]] bool is_own(std::size_t shard) const {
-    return stamps_[shard] && stamp_of(index_.sibling(names_[shard])) == stamps_[shard];
-  }
-
-  void expect_own_shards() const {
-    sets::for_each_shard(index_, names_.size(), options_.threads, [&](std::size_t i) {
-      if (!is_own(i)) refuse_other_writer(index_.sibling(names_[i]));
-    });
-  }
-
-  void put(const Location& file, std::string_view text, std::vector<io::Audience> origins) const {
+  void put(const Location& file, std::string_view text, std::vector<io::Audience> origins,
+           bool durable = true) const {
     const std::unique_ptr<io::Target> target = store::create(
-        file, {.expected_size = text.size(), .atomic = options_.atomic, .durable = options_.durable},
+        file,
+        {.expected_size = text.size(), .atomic = options_.atomic, .durable = durable && options_.durable},
         std::move(origins));
     if (!text.empty()) target->write(0, as_bytes(text));
     target->commit();
@@ -245,9 +266,8 @@ class ModelWriter {
     const CancelCallback never;
     const CancelScope scope(never);
     try {
-      for (std::size_t i = 0; i < stamps_.size(); ++i) {
-        if (is_own(i)) store::try_remove(index_.sibling(names_[i]));
-      }
+      for (std::size_t i = 0; i < started_; ++i) store::try_remove(index_.sibling(names_[i]));
+      if (!own_mark_.empty()) store::try_remove(index_.sibling(own_mark_));
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -270,7 +290,9 @@ class ModelWriter {
   const ShardPlan& plan_;
   WriteOptions options_;
   std::vector<std::string> names_;
-  std::vector<std::optional<std::uint64_t>> stamps_;  // of the shards that are written
+  std::size_t started_ = 0;
+  std::string own_mark_;
+  std::vector<std::string> marks_;
   std::vector<io::Audience> origins_;
   Inputs inputs_;
 };
@@ -308,9 +330,9 @@ void save_shards(const Output& output, const Value& tree, const WriteOptions& gi
     counted.add_tree(tree);
     return ShardPlan(tree, format, options, most);
   });
-  const std::vector<Companion> companions = source.file != nullptr
-                                                ? companions_of(*source.file, source.dtype, options.limits)
-                                                : std::vector<Companion>();
+  const std::vector<Companion> companions =
+      source.file != nullptr ? companions_of(*source.file, source.dtype, place.index(), options.limits)
+                             : std::vector<Companion>();
   ModelWriter(std::move(place), plan, std::move(options))
       .write(source.tree != nullptr ? *source.tree : tree, source.file, companions);
 }

@@ -86,7 +86,7 @@ void refuse_loss(const std::string& file, std::string_view what, const WriteOpti
 }
 
 void save_within(const Output& output, const Value& tree, const WriteOptions& options,
-                 std::vector<io::Audience> origins, const Publishing& publishing) {
+                 std::vector<io::Audience> origins, bool shares_extents) {
   const std::string& name = Output::Impl::name(output);
   const CancelScope scope(options.cancelled);
   refuse_module(tree, options);
@@ -105,7 +105,7 @@ void save_within(const Output& output, const Value& tree, const WriteOptions& op
       if (const Location* location = Output::Impl::location(output))
         refuse_own_base(*location, options, &tree);
       target = Output::Impl::open(output, options, &tree, std::move(origins));
-      if (publishing.shares_extents) target->share_extents();
+      if (shares_extents) target->share_extents();
       return *target;
     };
     options.memory_budget == 0 ? format.write(tree, options, open)
@@ -114,7 +114,6 @@ void save_within(const Output& output, const Value& tree, const WriteOptions& op
     if (opening) throw;
     rethrow_for(name, kept != nullptr && error.code() == Code::kUnsupported ? as_kept(*kept, error) : error);
   }
-  if (publishing.before_commit) publishing.before_commit();
   target->commit();
 }
 

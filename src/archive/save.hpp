@@ -13,16 +13,9 @@ namespace keg::archive {
 const formats::Format& check_options(const std::string& name, const WriteOptions& options,
                                      TreeLimits& counted, const formats::Format* kept = nullptr);
 
-struct Publishing {
-  /// See `Target::share_extents`.
-  bool shares_extents = false;
-  /// Runs when all is written, and can still abandon the file by throwing.
-  std::function<void()> before_commit{};
-};
-
-/// `save`, of one file that is no wider open than `origins`.
+/// `save`, of one file that is no wider open than `origins`. See `Target::share_extents`.
 void save_within(const Output& output, const Value& tree, const WriteOptions& options,
-                 std::vector<io::Audience> origins, const Publishing& publishing = {});
+                 std::vector<io::Audience> origins, bool shares_extents = false);
 
 /// Refuses the whole lazy tree of a TorchScript module, which has the weights and nothing that uses them.
 void refuse_module(const Value& tree, const WriteOptions& options);

@@ -1,9 +1,12 @@
 """Shards and their index, and from_pretrained, against stock transformers and safetensors."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -193,11 +196,44 @@ def test_a_value_past_the_range_publishes_nothing(tmp_path, path):
     assert names(tmp_path / "old") == before
 
 
-def test_two_saves_into_one_new_folder_never_mix(tmp_path):
-    other = {name: value + 1 for name, value in STATE.items()}
-    with raises("io", "another save"):
-        shard(STATE, tmp_path, progress=lambda *_: names(tmp_path) or shard(other, tmp_path))
-    assert_same(stock_load(tmp_path), other)
+@pytest.mark.parametrize("where", ["disk", "s3"])
+def test_two_saves_into_one_new_folder_never_mix(where, tmp_path, request):
+    root = str(tmp_path) if where == "disk" else f"s3://{request.getfixturevalue('bucket')}"
+    barrier = threading.Barrier(2)
+
+    def save(folder, number):
+        barrier.wait()
+        shard({name: np.full(50, number) for name in "abcd"}, folder, 400, durable=False)
+
+    with ThreadPoolExecutor(2) as pool:
+        for turn in range(40 if where == "disk" else 6):
+            list(pool.map(save, [folder := f"{root}/{turn}"] * 2, [1, 2]))
+            assert len(np.unique(list(tensorkeg.load(folder).values()))) == 1
+    assert not list(tmp_path.glob("*/.*"))
+
+
+def test_a_conversion_leaves_no_model_with_the_wrong_files(tmp_path):
+    def convert(to, **options):
+        shard(tensorkeg.open(source, **options), tmp_path / to)
+
+    (source := tmp_path / "source").mkdir()
+    tensorkeg.save(STATE, source / "model.safetensors")
+    (source / "config.json").write_text(
+        '{"transformers_weights": "model.safetensors", "quant_method": "fp8"}'
+    )
+    convert("first")
+    config = (tmp_path / "first/config.json").read_text()
+    assert json.loads(config) == {"transformers_weights": INDEX, "quant_method": "fp8"}
+    with raises("unsupported", "config.json", "fp8"):
+        convert("cast", dtype="bf16")
+
+    shutil.copytree(tmp_path / "first", tmp_path / "links", copy_function=os.symlink)
+    with raises("invalid_argument", "it is a link"):
+        convert("links")
+    (tmp_path / "first/tokenizer.json").touch()
+    with raises("invalid_argument", "tokenizer.json"):
+        convert("first")
+    assert_same(stock_load(tmp_path / "first"), STATE)
 
 
 def test_one_command_makes_a_model_that_stock_transformers_serves(models, keg, tmp_path):
@@ -256,10 +292,20 @@ def test_from_pretrained_passes_options_on(models, tmp_path):
     assert (model.config._attn_implementation, model.score.out_features) == ("eager", 3)
     assert model.dtype == torch.float16
 
-    expected = stock(models / "llama")
-    with tensorkeg.Checkpoints(tmp_path) as run:
+    expected = stock(models / "llama", eos_token_id=5)
+    model = tensorkeg.hf.from_pretrained(models / "llama", eos_token_id=5)
+    assert model.generation_config.eos_token_id == expected.generation_config.eos_token_id == 5
+
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    clip = transformers.CLIPModel(transformers.CLIPConfig(text_config=tower, vision_config=tower))
+    clip.save_pretrained(tmp_path / "clip")
+    model = tensorkeg.hf.from_pretrained(tmp_path / "clip", model_class=transformers.CLIPVisionModel)
+    vision = transformers.CLIPVisionModel.from_pretrained(tmp_path / "clip")
+    assert_same(dict(model.state_dict()), dict(vision.state_dict()))
+
+    with tensorkeg.Checkpoints(tmp_path / "run") as run:
         run.save(1, {"model": expected.state_dict(), "step": 1})
-    model = tensorkeg.hf.from_pretrained(tmp_path, config=models / "llama", rename={"model.": ""})
+    model = tensorkeg.hf.from_pretrained(tmp_path / "run", config=models / "llama", rename={"model.": ""})
     assert torch.equal(logits(model), logits(expected))
 
 

@@ -12,6 +12,7 @@ import torch
 import transformers
 
 from .. import _places
+from .._calls import free_kept_memory
 from .._errors import make_error
 from .._file import open as open_file
 from ._weights import weights_of
@@ -76,16 +77,15 @@ def _class_for(config: Any, given: Any, name: str, trust: Mapping[str, Any]) -> 
     return type(sample), config.get_text_config() if is_part else config
 
 
-def _generation_config(configs: pathlib.Path) -> Any:
-    read = transformers.GenerationConfig.from_pretrained
-    if (configs / _GENERATION).exists():
-        return read(configs)
-    # Older models keep these settings in their config.
-    return (
-        read(configs, config_file_name=_CONFIG, _from_model_config=True)
-        if (configs / _CONFIG).exists()
-        else None
-    )
+def _generation_config(configs: pathlib.Path, given: Mapping[str, Any]) -> Any:
+    known = vars(transformers.GenerationConfig())
+    options = {name: value for name, value in given.items() if name in known}
+    if not (configs / _GENERATION).exists():
+        if not (configs / _CONFIG).exists():
+            return None
+        # Older models keep these settings in their config.
+        options |= {"config_file_name": _CONFIG, "_from_model_config": True}
+    return transformers.GenerationConfig.from_pretrained(configs, **options)
 
 
 def from_pretrained(path: _places.Path, *args: Any, model_class: Any = None, **options: Any) -> Any:
@@ -123,14 +123,18 @@ def from_pretrained(path: _places.Path, *args: Any, model_class: Any = None, **o
         if config is None and not (configs / _CONFIG).exists():
             hint = "Give config=, or for a model on the Hub, its hf:// URL"
             raise make_error("not_found", f"{name}: there is no {_CONFIG}. {hint}")
+        given = dict(options)
         if not isinstance(config, transformers.PreTrainedConfig):
-            config, options = transformers.AutoConfig.from_pretrained(
+            # The class of one tower takes its own part of the config.
+            reader = getattr(model_class, "config_class", None) or transformers.AutoConfig
+            config, options = reader.from_pretrained(
                 config or configs, return_unused_kwargs=True, **trust, **options
             )
             options.pop("name_or_path", None)
+            options.pop("trust_remote_code", None)
         model_class, config = _class_for(config, model_class, name, trust)
         if options.get("generation_config") is None and model_class.can_generate():
-            options["generation_config"] = _generation_config(configs)
+            options["generation_config"] = _generation_config(configs, given)
 
     named = (
         getattr(config, "transformers_weights", None)
@@ -147,6 +151,7 @@ def from_pretrained(path: _places.Path, *args: Any, model_class: Any = None, **o
             weights |= weights_of(open_file(place, framework="torch", storage_options=storage))
 
     result = model_class.from_pretrained(None, *args, config=config, state_dict=weights, **kept, **options)
+    free_kept_memory()
     model = result[0] if isinstance(result, tuple) else result
     model.name_or_path = model.config.name_or_path = name
     return result

@@ -88,6 +88,8 @@ class _Batches:
             del self._unread[lazy]
         # Threads ask a little out of order. What is still left of older batches has no place in the model.
         self._ready = self._ready[-1:]
+        # transformers drops the tensors that it merges or moves, and their pages would count as ours.
+        _native.free_kept_memory()
         try:
             self._ready.append(dict(zip(((lazy, dtype) for lazy in batch), _read(batch, dtype), strict=True)))
         except Error as error:

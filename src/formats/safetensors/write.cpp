@@ -42,7 +42,7 @@ std::vector<const Entry*> metadata_entries(const WriteOptions& options) {
       entries.push_back(&entry);
     } else {
       refuse_or_drop(options, kFormat.name,
-                     fmt::format("the metadata {}, since it is not UTF-8 text", quote(key)));
+                     fmt::format("the metadata {}, since it is not one string of UTF-8 text", quote(key)));
     }
   }
   return entries;

@@ -64,7 +64,7 @@ std::optional<std::int64_t> Mirror::update(std::chrono::milliseconds timeout) {
       .limits = self.options.limits,
       .cancelled = self.options.cancelled};
   file_.store()->make_folder(file_.sibling(".").key(), true);
-  archive::save_within(file_, self.held.own, options, {}, {.shares_extents = true});
+  archive::save_within(file_, self.held.own, options, {}, true);
   is_behind_ = false;
   return commit.step;
 }
