@@ -292,7 +292,7 @@ def test_from_pretrained_passes_options_on(models, tmp_path):
     assert (model.config._attn_implementation, model.score.out_features) == ("eager", 3)
     assert model.dtype == torch.float16
 
-    expected = stock(models / "llama", eos_token_id=5)
+    expected = transformers.LlamaForCausalLM.from_pretrained(models / "llama", eos_token_id=5)
     model = tensorkeg.hf.from_pretrained(models / "llama", eos_token_id=5)
     assert model.generation_config.eos_token_id == expected.generation_config.eos_token_id == 5
 
