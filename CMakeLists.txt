@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tensorkeg VERSION 0.1.0 LANGUAGES CXX)
 
+option(TENSORKEG_SHARED "Build the shared library beside the static one" ON)
 option(TENSORKEG_PYTHON "Build the Python package for the interpreter Python_EXECUTABLE" OFF)
 option(TENSORKEG_MPI "Find MPI, and define the target tensorkeg::mpi" OFF)
 option(TENSORKEG_TESTS "Build the tests, examples and benchmarks" OFF)
@@ -25,11 +26,13 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/unity.cmake)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp capi/*.cpp)
 list(FILTER sources EXCLUDE REGEX /src/device/cuda/)
-add_library(tensorkeg ${sources})
+add_library(tensorkeg STATIC ${sources})
 add_library(tensorkeg::tensorkeg ALIAS tensorkeg)
-set_target_properties(tensorkeg PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(tensorkeg PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+set_source_files_properties(capi/boundary.cpp PROPERTIES COMPILE_DEFINITIONS TENSORKEG_VERSION="${PROJECT_VERSION}")
 target_compile_features(tensorkeg PUBLIC cxx_std_20)
 target_compile_options(tensorkeg PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
 target_include_directories(tensorkeg
@@ -43,6 +46,9 @@ target_include_directories(tensorkeg SYSTEM PRIVATE ${tensorkeg_web_INCLUDE_DIRS
 add_subdirectory(cli)
 include(cmake/cuda.cmake)
 tensorkeg_compile_by_folder(tensorkeg)
+if(TENSORKEG_SHARED)
+  include(cmake/shared.cmake)
+endif()
 include(cmake/install.cmake)
 
 if(TENSORKEG_MPI OR TENSORKEG_TESTS)
@@ -53,8 +59,10 @@ if(TENSORKEG_PYTHON)
   add_subdirectory(python)
 endif()
 
-add_executable(keg_demo tools/demo.cpp)
-target_link_libraries(keg_demo PRIVATE tensorkeg fmt::fmt)
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(keg_demo tools/demo.cpp)
+  target_link_libraries(keg_demo PRIVATE tensorkeg fmt::fmt)
+endif()
 
 if(TENSORKEG_TESTS OR TENSORKEG_GPU_TESTS)
   enable_testing()

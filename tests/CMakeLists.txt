@@ -35,6 +35,7 @@ endif()
 add_test(NAME serial_compile
   COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/serial/compile.cmake)
 
+add_subdirectory(capi)
 add_subdirectory(codec)
 add_subdirectory(fuzz)
 add_subdirectory(mpi)

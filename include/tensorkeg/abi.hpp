@@ -10,10 +10,12 @@
 // program that differs in one of these would link, and then misread memory. It calls this function instead,
 // which it cannot find.
 namespace keg::linkage {
+#pragma GCC visibility push(default)
 
 bool needs_the_library_built_with_the_same_GLIBCXX_USE_CXX11_ABI(
     const std::vector<std::string>* layout) noexcept;
 
 inline const bool kMatches = needs_the_library_built_with_the_same_GLIBCXX_USE_CXX11_ABI(nullptr);
 
+#pragma GCC visibility pop
 }  // namespace keg::linkage

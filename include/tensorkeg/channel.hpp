@@ -17,6 +17,7 @@
 //
 // An address is "HOST:PORT", "[IPV6]:PORT", ":PORT" for loopback, or "unix:PATH".
 namespace keg {
+#pragma GCC visibility push(default)
 
 struct ChannelOptions {
   /// A call fails if it still has to wait this long after it began. Empty: no limit.
@@ -133,4 +134,5 @@ class Listener {
   std::unique_ptr<Impl> impl_;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg

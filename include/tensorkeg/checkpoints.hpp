@@ -13,6 +13,7 @@
 
 // The checkpoints of one run, as a series of steps in a folder. docs/checkpoints.md is their manual.
 namespace keg {
+#pragma GCC visibility push(default)
 
 using Metrics = std::map<std::string, double>;
 
@@ -152,4 +153,5 @@ class Checkpoints {
   std::unique_ptr<Impl> impl_;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg

@@ -15,6 +15,7 @@ struct DLManagedTensorVersioned;
 // goes out in that form if its rows are whole bytes, and pairs that lie next to each other come in as such
 // rows.
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// Ownership: the tensor calls the deleter when its last copy is gone. If this throws, `managed` stays the
 ///            caller's.
@@ -34,4 +35,5 @@ namespace keg {
 /// The same as version 1.1, with the flag for a tensor that is read-only.
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor);
 
+#pragma GCC visibility pop
 }  // namespace keg

@@ -10,6 +10,7 @@
 #include "tensorkeg/toolchain.hpp"
 
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// The type of a tensor's elements. Written as `DType::kF32`, `DType::of<float>()` or `DType::opaque(12)`.
 class DType {
@@ -84,4 +85,5 @@ class DType {
   std::uint32_t opaque_bytes_;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg

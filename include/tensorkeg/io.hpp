@@ -13,6 +13,7 @@
 #include "tensorkeg/store.hpp"
 
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// An open file descriptor, used from its current position. It stays the caller's to close.
 struct Descriptor {
@@ -92,4 +93,5 @@ class Output {
 /// filling it.
 void prefer_huge_pages(std::span<std::byte> memory);
 
+#pragma GCC visibility pop
 }  // namespace keg

@@ -12,6 +12,7 @@
 #include "tensorkeg/value.hpp"
 
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// Told how many of a call's tensor bytes are done. It runs on the calling thread only. `total` can grow when
 /// the work needs a second pass.
@@ -40,8 +41,7 @@ enum class Compression {
 /// How a delta stores a change.
 enum class Deltas {
   kSmallest,
-  kOverwrite,  ///< As new values and their places, which a Follower can apply to a part of the base, or to
-               ///< none.
+  kOverwrite,  ///< As new values and their places, which a Follower can apply with part of the base, or none.
 };
 
 struct ReadOptions {
@@ -121,4 +121,5 @@ struct WriteOptions {
 /// The bytes in "5GB", "1.5 GiB" or "4096". KB, MB, GB and TB are powers of 1000. Throws kInvalidArgument.
 [[nodiscard]] std::uint64_t parse_size(std::string_view text);
 
+#pragma GCC visibility pop
 }  // namespace keg

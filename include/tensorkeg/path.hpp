@@ -11,6 +11,7 @@
 #include "tensorkeg/abi.hpp"
 
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// A map key or a position in a list: a string or an integer. `25` and `"25"` differ.
 class Key {
@@ -51,4 +52,5 @@ class Path : public std::vector<Key> {
 /// The keys joined with ".": the name that the path gets in a flat format. Two paths can give one name.
 [[nodiscard]] std::string to_string(const Path& path);
 
+#pragma GCC visibility pop
 }  // namespace keg

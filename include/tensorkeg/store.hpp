@@ -15,6 +15,7 @@
 
 // Where files are kept. docs/storage.md describes the stores that are built in.
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// For a Source, or a Store's `open`, `list` or `remove`, to throw when the same call may succeed later. The
 /// library repeats the call, and in the end throws the exception nested in this one, or else a plain Error.
@@ -140,4 +141,5 @@ class Location {
   std::string name_;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg

@@ -13,6 +13,7 @@
 #include "tensorkeg/dtype.hpp"
 
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// Sizes, or strides in elements, outermost dimension first. A tensor has at most 64 dimensions.
 using Shape = std::vector<std::int64_t>;
@@ -67,9 +68,8 @@ struct MemoryLayout {
 ///
 /// Ownership: a tensor shares ownership of its bytes, or its open file, unless it was made by `borrow`.
 /// Threads:   a Tensor never changes, so any number of threads may use one. Its bytes are not guarded.
-/// Throws:    Error, with kInvalidArgument for a shape or view that is not possible, and kLimit for more than
-/// 64
-///            dimensions.
+/// Throws:    Error, with kInvalidArgument for a shape or view that is not possible, and kLimit for more
+///            than 64 dimensions.
 class Tensor {
  public:
   /// A u8 tensor of shape [0].
@@ -186,6 +186,7 @@ struct Tied {
 /// "cpu", "cuda:0"
 [[nodiscard]] std::string to_string(Device device);
 
+#pragma GCC visibility pop
 }  // namespace keg
 
 /// Like any span, it converts to other spans even as a temporary.

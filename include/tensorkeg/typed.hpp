@@ -45,8 +45,8 @@ template <class T>
 /// over.
 ///
 /// Throws: as `load<T>`. If the file is damaged or does not fit T, `state` is unchanged, unless `check_first`
-/// is
-///         off. A failure that only the filled value can show, such as `keg_valid`'s, says that it is mixed.
+///         is off. A failure that only the filled value can show, such as `keg_valid`'s, says that it is
+///         mixed.
 template <serial::Typed T>
   requires(!std::is_const_v<T>)
 Unmatched load_into(const Input& input, T& state, const ReadOptions& options = {}) {

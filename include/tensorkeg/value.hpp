@@ -15,6 +15,7 @@
 #include "tensorkeg/tensor.hpp"
 
 namespace keg {
+#pragma GCC visibility push(default)
 
 class Value;
 struct Entry;
@@ -196,4 +197,5 @@ struct Record {
 /// Calls `visit`, in order, for each value under `root` that has no children, empty containers included.
 void for_each_leaf(const Value& root, const std::function<void(const Path&, const Value&)>& visit);
 
+#pragma GCC visibility pop
 }  // namespace keg

@@ -8,6 +8,7 @@
 #include "tensorkeg/value.hpp"
 
 namespace keg {
+#pragma GCC visibility push(default)
 
 /// Writes a .keg file piece by piece, front to back, within `WriteOptions::memory_budget`.
 ///
@@ -35,4 +36,5 @@ class Writer {
   std::unique_ptr<Impl> impl_;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg

@@ -1,6 +1,7 @@
 """Points the tests, and the processes they start, at the package and the command in build/release."""
 
 import os
+import subprocess
 import sys
 import uuid
 from pathlib import Path
@@ -42,6 +43,17 @@ def root():
 def keg():
     """The path of the command."""
     return BUILD / "keg"
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """The prefix of a copy of the library, which pkg-config and the loader find."""
+    prefix = tmp_path / "prefix"
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", prefix], check=True, stdout=subprocess.DEVNULL)
+    (library,) = prefix.rglob("libtensorkeg.so")
+    monkeypatch.setenv("PKG_CONFIG_PATH", str(library.parent / "pkgconfig"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent))
+    return prefix
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@
 #include "tensorkeg/options.hpp"
 
 namespace keg::direct {
+#pragma GCC visibility push(default)
 
 /// Reads a message. Each call takes the next value only if it is of that kind.
 class In {
@@ -165,4 +166,5 @@ class In {
   std::uint32_t set_at_ = 0;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg::direct

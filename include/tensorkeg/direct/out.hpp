@@ -10,6 +10,7 @@
 #include "tensorkeg/options.hpp"
 
 namespace keg::direct {
+#pragma GCC visibility push(default)
 
 /// Writes a message, which refers to the numbers that it is given.
 class Out {
@@ -155,4 +156,5 @@ class Out {
   std::uint32_t set_at_ = 0;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg::direct

@@ -14,6 +14,7 @@
 /// The usual members of a struct on the short way, in the form that `serial::Builder` gives them. Reading
 /// expects exactly that form, and leaves any other to `serial::Taker`.
 namespace keg::direct {
+#pragma GCC visibility push(default)
 
 using serial::Item;
 using serial::Kind;
@@ -261,4 +262,5 @@ void decode_tree(std::span<const std::byte> message, const Destination& destinat
                  const ReadOptions& options);
 void encode_tree(Bytes& message, const Value& tree, const WriteOptions& options);
 
+#pragma GCC visibility pop
 }  // namespace keg::direct

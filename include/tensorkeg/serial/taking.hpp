@@ -11,6 +11,7 @@
 #include "tensorkeg/serial/tree.hpp"
 
 namespace keg::serial {
+#pragma GCC visibility push(default)
 
 /// One pass of filling a typed value from a tree: all of it that does not depend on the type. Tensors that
 /// are still in a file are gathered, and read together by `flush`, so what they go into must not move before
@@ -107,4 +108,5 @@ using TakeCallback = std::function<void(Taking&, const Value&)>;
 void load_new(const Input& input, const ReadOptions& options, const TakeCallback& take);
 Unmatched load_over(const Input& input, const ReadOptions& options, const TakeCallback& take);
 
+#pragma GCC visibility pop
 }  // namespace keg::serial

@@ -16,6 +16,7 @@
 /// A tensor to encode must be in CPU memory, and is copied first unless it is dense. A decoded one owns its
 /// bytes.
 namespace keg {
+#pragma GCC visibility push(default)
 namespace serial {
 
 /// All of a tensor but its bytes.
@@ -136,4 +137,5 @@ struct Serializer<Tensor> {
   static constexpr bool kIs = std::is_same_v<typename Cursor::Wire, W>;
 };
 
+#pragma GCC visibility pop
 }  // namespace keg
