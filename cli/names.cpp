@@ -1,6 +1,7 @@
 #include "cli/names.hpp"
 
 #include <fmt/core.h>
+#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
 #include <charconv>
@@ -49,13 +50,13 @@ bool take_escape(std::string_view& text, std::string& out) {
   const char* end = text.data() + 1 + digits;
   if (digits != 0 && std::from_chars(text.data() + 1, end, number, 16).ptr != end) return false;
   text.remove_prefix(1 + digits);
-  if (letter != 'u' || number < 0x80) {
+  if (letter != 'u') {
     out += static_cast<char>(number);
     return true;
   }
-  if (number >= 0x800) out += static_cast<char>(0xe0 | number >> 12);
-  out += static_cast<char>(number >= 0x800 ? 0x80 | (number >> 6 & 0x3f) : 0xc0 | number >> 6);
-  out += static_cast<char>(0x80 | (number & 0x3f));
+  rapidjson::StringBuffer character;
+  rapidjson::UTF8<>::Encode(character, number);
+  out.append(character.GetString(), character.GetSize());
   return true;
 }
 

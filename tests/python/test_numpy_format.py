@@ -25,6 +25,7 @@ ARRAYS = {
     "dates": np.array(["2020-01-02"], "M8[10s]"),
     "long double": GRID.astype(np.longdouble),
     "fields": np.ones(2, [("a'\\", ">i2"), ("é", "f4", (2, 3)), (("title", "c"), [("d", "S3")])]),
+    "escaped names": np.ones(2, [("\x85", "i1"), ("\xa0\xff", "i1")]),
     "padded": np.ones(2, np.dtype([("a", "i1"), ("b", "f8")], align=True)),
     "dir/é": np.arange(3),
 }
@@ -56,6 +57,11 @@ def test_npy_both_ways(name):
     for version in [(1, 0), (2, 0), (3, 0)]:
         assert_same(tensorkeg.loads(saved(np.lib.format.write_array, array, version)), array)
     assert_same(np.load(io.BytesIO(tensorkeg.dumps(array, format="npy"))), array)
+
+
+def test_names_that_repr_escapes_are_read():
+    array = np.ones(2, [(name, "i1") for name in ("\x7f", "\u0600", "\u2028", "\U000e0001")])
+    assert_same(tensorkeg.loads(saved(np.save, array)), array)
 
 
 def test_a_long_header_takes_version_2():

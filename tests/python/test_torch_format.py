@@ -265,6 +265,17 @@ class Call:
         return (textwrap.dedent, (" a",))
 
 
+def test_bytes_are_latin_1_text_both_ways():
+    every = bytes(range(256))
+    assert torch.load(io.BytesIO(tensorkeg.dumps(every, format="torch")), weights_only=True) == every
+    torch.save(every, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+    assert tensorkeg.loads(file.getvalue()) == every
+    # A character above 0xff, one that is cut off, one that is not continued, and one that is too long.
+    for last in (b"\xc4\x80", b"a\xc3", b"\xc3a", b"\xc1\xbf"):
+        with pytest.raises(tensorkeg.Error, match="not Latin-1"):
+            tensorkeg.loads(file.getvalue().replace(b"\xc3\xbf", last))
+
+
 def test_unknown_classes_are_records():
     root = Node()
     root.child = Node(root)

@@ -4,8 +4,8 @@
 
 #include "core/bytes.hpp"
 #include "core/tensor.hpp"
+#include "core/utf8.hpp"
 #include "formats/numpy/literal.hpp"
-#include "formats/pickle/pickler.hpp"
 
 namespace keg::formats::numpy {
 namespace {
@@ -43,7 +43,7 @@ Header read_header(const io::Reader& file, std::string_view name, const Take& ta
          fmt::format("the header takes {} bytes, more than {} (the limit max_header_bytes, or 16 MiB)", size,
                      longest_header(limits)));
   }
-  const std::string text = version == 3 ? std::string(take(size)) : pickle::latin1_to_utf8(take(size));
+  const std::string text = version == 3 ? std::string(take(size)) : latin1_to_utf8(take(size));
   const Value fields = parse_literal(text).value_or(Value());
   const Value* descr = fields.find("descr");
   const Value* order = fields.find("fortran_order");

@@ -3,17 +3,12 @@
 #include <charconv>
 
 #include "core/text.hpp"
+#include "core/utf8.hpp"
 
 namespace keg::formats::numpy {
 namespace {
 
 constexpr int kMaxDepth = 64;
-
-void append_utf8(std::string& text, std::uint32_t code) {
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(more == 0 ? code : (0xff80 >> more) | (code >> (6 * more)));
-  for (int i = more; i-- > 0;) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
-}
 
 class Parser {
  public:

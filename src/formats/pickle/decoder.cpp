@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "core/utf8.hpp"
+
 namespace keg::formats::pickle {
 namespace {
 
@@ -276,17 +278,9 @@ Bytes Decoder::bytes(Item item) {
   const std::string_view text = item.object->args[0].text();
   count_bytes(text.size());
   Bytes bytes(text.size());
-  std::size_t size = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned code = static_cast<unsigned char>(text[i]);
-    if (code >= 0x80) {
-      ++i;
-      if ((code & 0xfe) != 0xc2 || i == text.size()) fail(Code::kCorrupt, "its bytes are not Latin-1 text");
-      code = (code << 6) | (text[i] & 0x3f);
-    }
-    bytes[size++] = static_cast<std::byte>(code);
-  }
-  bytes.resize(size);
+  const std::optional<std::size_t> size = utf8_to_latin1(text, bytes);
+  if (!size) fail(Code::kCorrupt, "its bytes are not Latin-1 text");
+  bytes.resize(*size);
   return bytes;
 }
 

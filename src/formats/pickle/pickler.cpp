@@ -5,6 +5,7 @@
 
 #include "core/bytes.hpp"
 #include "core/text.hpp"
+#include "core/utf8.hpp"
 
 namespace keg::formats::pickle {
 
@@ -124,16 +125,6 @@ std::string Pickler::finish() && {
          max_opcodes(limits_));
   }
   return std::move(bytes_);
-}
-
-std::string latin1_to_utf8(std::string_view bytes) {
-  std::string text;
-  text.reserve(bytes.size());
-  for (const unsigned char code : bytes) {
-    if (code >= 0x80) text += static_cast<char>(0xc0 | (code >> 6));
-    text += static_cast<char>(code >= 0x80 ? code & 0xbf : code);
-  }
-  return text;
 }
 
 }  // namespace keg::formats::pickle

@@ -53,7 +53,4 @@ class Pickler {
   std::map<std::string, std::uint32_t> memo_;
 };
 
-/// The text that has one character for each byte.
-std::string latin1_to_utf8(std::string_view bytes);
-
 }  // namespace keg::formats::pickle
