@@ -8,12 +8,14 @@ import signal
 import stat
 import subprocess
 import threading
+import time
 
 import numpy as np
 import pytest
 from support import assert_same, noise, raises, run_python
 
 import tensorkeg
+from tensorkeg._progress import Bar
 
 OLD = {"w": np.arange(10)}
 BIG = {f"w{i}": np.full(1 << 20, i, np.float32) for i in range(8)}
@@ -139,7 +141,32 @@ def test_progress(path, capsys):
     assert calls == sorted(calls)
     assert calls[-1] == (32 << 20, 32 << 20)
     tensorkeg.load(path, progress=True)
-    assert f"100% [{'#' * 30}] 33.6 of 33.6 MB" in capsys.readouterr().err
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert last.startswith("100%") and "33.6M/33.6M" in last and last.endswith("\n")
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_the_bar_is_drawn_in_place_on_a_terminal_and_seldom_in_a_log(monkeypatch, is_terminal):
+    monkeypatch.setattr("sys.stderr", screen := io.StringIO())
+    screen.isatty = lambda: is_terminal
+    bar = Bar()
+    bar(100, 400)
+    time.sleep(0.15)
+    bar(200, 400)
+    assert "50%" in screen.getvalue() if is_terminal else not screen.getvalue()
+    assert "\n" not in screen.getvalue()
+
+    # That save fails, and the same options serve two more.
+    for done in (1, 4, 8):
+        bar(done, max(done, 4))
+    assert "4.00/4.00" in screen.getvalue() and "8.00/8.00" in screen.getvalue()
+    assert screen.getvalue().count("\n") == 3
+
+
+def test_the_bar_needs_no_standard_error(path, monkeypatch):
+    monkeypatch.setattr("sys.stderr", None)
+    tensorkeg.save(np.ones(3), path, progress=True)
+    assert_same(tensorkeg.load(path), np.ones(3))
 
 
 def test_metadata_that_could_not_be_read_back_is_refused(path):
