@@ -15,9 +15,19 @@ def samples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+def fences(page):
+    """The language and text of every fenced block, however it is indented or marked."""
+    pattern = r"^[ \t>]*(`{3,}|~{3,}) *([^\n]*)\n(.*?)^[ \t>]*\1"
+    found = re.findall(pattern, (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, text) for _, language, text in found]
+
+
+def pages():
+    return [str(path.relative_to(ROOT)) for path in sorted((ROOT / "docs").rglob("*.md"))]
+
+
 def pages_with(language):
-    pages = (str(path.relative_to(ROOT)) for path in sorted((ROOT / "docs").rglob("*.md")))
-    return [page for page in pages if samples(page, language)]
+    return [page for page in pages() if samples(page, language)]
 
 
 def given():
