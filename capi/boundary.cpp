@@ -3,6 +3,8 @@
 #include <memory>
 #include <new>
 
+#include "tensorkeg/memory.hpp"
+
 struct keg_error : keg::capi::Handle {
   static constexpr char kType[] = "keg_error";
   explicit keg_error(std::string message = {}, int os_error = 0)
@@ -31,7 +33,7 @@ std::pair<keg_status, std::unique_ptr<keg_error>> describe_exception(const std::
   } catch (const Misuse& misuse) {
     return {KEG_INVALID_ARGUMENT, std::make_unique<keg_error>(printable(function + ": " + misuse.cause))};
   } catch (const Error& error) {
-    return {static_cast<keg_status>(error.code()) + 1,
+    return {error.code() > Code::kCancelled ? KEG_OTHER : static_cast<keg_status>(error.code()) + 1,
             std::make_unique<keg_error>(error.what(), error.os_error())};
   } catch (const std::bad_alloc&) {
     throw;
@@ -71,6 +73,8 @@ const char* keg_version() { return TENSORKEG_VERSION; }
 void keg_free(void* handle) {
   if (handle != no_memory()) delete static_cast<Handle*>(handle);
 }
+
+void keg_free_kept_memory() { keg::free_kept_memory(); }
 
 const char* keg_error_message(const keg_error* error) {
   return as_error(error) != nullptr ? error->message.c_str() : "";

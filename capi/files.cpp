@@ -26,16 +26,19 @@ keg_status keg_load(const char* location, const keg_options* options, keg_value*
   return giving_value(out, error, [&] {
     Options given(options);
     const Location file = given.location(location);
-    return load(file, given.for_opening());
+    return load(file, given.for_opening(Into::kNewMemory));
   });
 }
 
 keg_status keg_load_into(const char* location, keg_value* destination, const keg_options* options,
-                         keg_error** error) {
+                         keg_value** unmatched, keg_error** error) {
+  offer(unmatched, nullptr);
   return guarded(error, [&] {
     Options given(options);
     const Location file = given.location(location);
-    load_into(file, checked(destination, "destination").edit(), given.for_opening());
+    const Unmatched left =
+        load_into(file, checked(destination, "destination").edit(), given.for_opening(Into::kTensors));
+    if (unmatched != nullptr) *unmatched = new keg_value(to_lists(left));
   });
 }
 
@@ -50,15 +53,16 @@ keg_status keg_save_bytes(const keg_value* tree, const keg_options* options, keg
 
 keg_status keg_load_bytes(const void* data, size_t size, const keg_options* options, keg_value** out,
                           keg_error** error) {
-  return giving_value(out, error,
-                      [&] { return load(bytes(data, size, "data"), Options(options).for_opening()); });
+  return giving_value(out, error, [&] {
+    return load(bytes(data, size, "data"), Options(options).for_opening(Into::kNewMemory));
+  });
 }
 
 keg_status keg_open(const char* location, const keg_options* options, keg_archive** out, keg_error** error) {
   return giving(out, error, [&] {
     Options given(options);
     const Location file = given.location(location);
-    return new keg_archive(keg::open(file, given.for_opening()));
+    return new keg_archive(keg::open(file, given.for_opening(Into::kNothing)));
   });
 }
 
@@ -82,14 +86,15 @@ keg_status keg_archive_verify(const keg_archive* archive, uint64_t* unchecked, k
 }
 
 keg_status keg_read(const keg_value* lazy, const keg_options* options, keg_value** out, keg_error** error) {
-  return giving_value(out, error,
-                      [&] { return keg::read(value_of(lazy, "lazy"), Options(options).for_reading()); });
+  return giving_value(out, error, [&] {
+    return keg::read(value_of(lazy, "lazy"), Options(options).for_reading(Into::kNewMemory));
+  });
 }
 
 keg_status keg_read_into(const keg_value* source, const keg_value* destination, const keg_options* options,
                          keg_error** error) {
   return guarded(error, [&] {
     read_into(value_of(source, "source"), value_of(destination, "destination"),
-              Options(options).for_reading());
+              Options(options).for_reading(Into::kTensors));
   });
 }

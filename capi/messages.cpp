@@ -36,6 +36,6 @@ keg_status keg_message_decode(const keg_buffer* buffers, size_t count, const keg
     std::vector<std::span<const std::byte>> parts;
     for (const keg_buffer& buffer : array(buffers, count, "buffers"))
       parts.push_back(bytes(buffer.data, buffer.size, "a buffer's data"));
-    return decode_message(parts, {}, Options(options).for_decoding());
+    return decode_message(parts, {}, Options(options).for_decoding(Into::kNewMemory));
   });
 }

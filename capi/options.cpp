@@ -117,6 +117,13 @@ void Options::take_size(const char* name, std::uint64_t& field) {
   }
 }
 
+void Options::take_base(Value& base) {
+  take("base", base);
+  // As a tree it has no tensors, so the save would be no delta.
+  if (base.kind() == Value::Kind::kString)
+    refuse("base", "a tree, such as that of an open file, and not a path");
+}
+
 void Options::take_limits(Limits& limits) {
   take("max_depth", limits.max_depth);
   take("max_entries", limits.max_entries);
@@ -152,34 +159,36 @@ Location Options::location(const char* path_or_url) {
   return s3_location(text, std::move(s3));
 }
 
-ReadOptions Options::for_reading(ReadOptions options) {
+ReadOptions Options::for_reading(Into into, ReadOptions options) {
   options.progress = given_.progress;
   options.cancelled = given_.cancelled;
-  take("verify", options.verify);
-  take("mmap", options.mmap);
   take("threads", options.threads);
-  take("check_first", options.check_first);
-  take("cast", options.cast);
   take_size("memory_budget", options.memory_budget);
+  if (into != Into::kNothing) take("verify", options.verify);
+  if (into == Into::kNewMemory) take("mmap", options.mmap);
+  if (into == Into::kTensors) {
+    take("check_first", options.check_first);
+    take("cast", options.cast);
+  }
   refuse_the_rest();
   return options;
 }
 
-ReadOptions Options::for_decoding(ReadOptions options) {
-  take("base", options.base);
+ReadOptions Options::for_decoding(Into into, ReadOptions options) {
+  take_base(options.base);
   take_limits(options.limits);
-  return for_reading(std::move(options));
+  return for_reading(into, std::move(options));
 }
 
-ReadOptions Options::for_opening() {
+ReadOptions Options::for_opening(Into into) {
   ReadOptions options;
   take("format", options.format);
-  take("strict", options.strict);
+  if (into == Into::kTensors) take("strict", options.strict);
   take("select", options.select);
   take("exclude", options.exclude);
   take("rename", options.rename);
   take("dtype", options.dtype);
-  return for_decoding(std::move(options));
+  return for_decoding(into, std::move(options));
 }
 
 WriteOptions Options::for_encoding(WriteOptions options) {
@@ -188,7 +197,7 @@ WriteOptions Options::for_encoding(WriteOptions options) {
   take("metadata", options.metadata);
   take_choice("compression", options.compression,
               {{"none", Compression::kNone}, {"auto", Compression::kAuto}, {"zstd", Compression::kZstd}});
-  take("base", options.base);
+  take_base(options.base);
   take_choice("deltas", options.deltas, {{"smallest", Deltas::kSmallest}, {"overwrite", Deltas::kOverwrite}});
   take("threads", options.threads);
   take_limits(options.limits);
@@ -221,6 +230,7 @@ CheckpointOptions Options::for_series() {
 }
 
 FollowOptions Options::for_following() {
+  if (given_.progress) throw Misuse{"it takes no progress callback"};
   FollowOptions options{.cancelled = given_.cancelled};
   take("branch", options.branch);
   take("names", options.names);

@@ -19,6 +19,9 @@ struct keg_options : keg::capi::Handle {
 
 namespace keg::capi {
 
+/// Where a call puts the tensors that it reads.
+enum class Into { kNothing, kNewMemory, kTensors };
+
 /// Gives one call its options. Each function that returns a struct of them refuses any that is left over, so
 /// `location` comes first.
 class Options {
@@ -29,9 +32,9 @@ class Options {
   [[nodiscard]] Location location(const char* path_or_url);
 
   /// Each takes the options of the one before it, and more.
-  [[nodiscard]] ReadOptions for_reading(ReadOptions options = {});
-  [[nodiscard]] ReadOptions for_decoding(ReadOptions options = {});
-  [[nodiscard]] ReadOptions for_opening();
+  [[nodiscard]] ReadOptions for_reading(Into into, ReadOptions options = {});
+  [[nodiscard]] ReadOptions for_decoding(Into into, ReadOptions options = {});
+  [[nodiscard]] ReadOptions for_opening(Into into);
 
   /// Likewise.
   [[nodiscard]] WriteOptions for_encoding(WriteOptions options = {});
@@ -47,6 +50,7 @@ class Options {
   template <class T>
   void take_choice(const char* name, T& field, std::initializer_list<std::pair<const char*, T>> choices);
   void take_size(const char* name, std::uint64_t& field);
+  void take_base(Value& base);
   void take_limits(Limits& limits);
   [[nodiscard]] const Value* find(const char* name);
   void refuse_the_rest() const;

@@ -15,6 +15,13 @@ struct keg_follower : keg::capi::Handle {
   keg::Follower follower;
 };
 
+struct keg_changes : keg::capi::Handle {
+  static constexpr char kType[] = "keg_changes";
+  explicit keg_changes(keg::Changes listed) : Handle(kType), changes(std::move(listed)) {}
+
+  keg::Changes changes;
+};
+
 using namespace keg;
 using namespace keg::capi;
 
@@ -72,7 +79,7 @@ keg_status keg_checkpoints_resume(keg_checkpoints* series, const keg_options* op
   return guarded(error, [&] {
     present(step, "step");
     present(state, "state");
-    Resumed resumed = checked(series, "series").run.resume(Options(options).for_opening());
+    Resumed resumed = checked(series, "series").run.resume(Options(options).for_opening(Into::kNewMemory));
     auto loaded = std::make_unique<keg_value>(std::move(resumed.state));
     tell_of(resumed, *step, passed_over);
     *state = loaded.release();
@@ -80,15 +87,20 @@ keg_status keg_checkpoints_resume(keg_checkpoints* series, const keg_options* op
 }
 
 keg_status keg_checkpoints_resume_into(keg_checkpoints* series, keg_value* destination,
-                                       const keg_options* options, int64_t* step, keg_value** passed_over,
-                                       keg_error** error) {
+                                       const keg_options* options, int64_t* step, keg_value** unmatched,
+                                       keg_value** passed_over, keg_error** error) {
+  offer(unmatched, nullptr);
   offer(passed_over, nullptr);
   return guarded(error, [&] {
     present(step, "step");
     Value& tree = checked(destination, "destination").edit();
-    const ReadOptions read = Options(options).for_opening();
-    const auto restore = [&](const Location& file) { load_into(file, tree, read); };
-    tell_of(checked(series, "series").run.resume_with(restore, read), *step, passed_over);
+    const ReadOptions read = Options(options).for_opening(Into::kTensors);
+    Unmatched left;
+    const auto restore = [&](const Location& file) { left = load_into(file, tree, read); };
+    const Resumed resumed = checked(series, "series").run.resume_with(restore, read);
+    auto lists = std::make_unique<keg_value>(to_lists(left));
+    tell_of(resumed, *step, passed_over);
+    if (unmatched != nullptr) *unmatched = lists.release();
   });
 }
 
@@ -96,7 +108,7 @@ keg_status keg_checkpoints_load(keg_checkpoints* series, int64_t step, const keg
                                 keg_value** out, keg_error** error) {
   return giving_value(out, error, [&] {
     const std::optional<std::int64_t> chosen = step == KEG_NO_STEP ? std::nullopt : std::optional(step);
-    return checked(series, "series").run.load(chosen, Options(options).for_opening());
+    return checked(series, "series").run.load(chosen, Options(options).for_opening(Into::kNewMemory));
   });
 }
 
@@ -135,15 +147,18 @@ keg_status keg_follower_prepare(keg_follower* follower, uint32_t milliseconds, i
   });
 }
 
-keg_status keg_follower_changes(keg_follower* follower, keg_value** out, keg_error** error) {
+keg_status keg_follower_changes(keg_follower* follower, keg_changes** out, size_t* count, keg_error** error) {
+  return giving(out, error, [&] {
+    Changes changes = checked(follower, "follower").follower.changes();
+    *present(count, "count") = changes.size();
+    return new keg_changes(std::move(changes));
+  });
+}
+
+keg_status keg_changes_at(const keg_changes* changes, size_t position, keg_value** out, keg_error** error) {
   return giving_value(out, error, [&] {
-    const Changes changes = checked(follower, "follower").follower.changes();
-    Map by_name;
-    for (std::size_t i = 0; i < changes.size(); ++i) {
-      const Change change = changes.at(i);
-      by_name[change.name] = Value::tuple({change.indices, change.values});
-    }
-    return by_name;
+    const Change change = checked(changes, "changes").changes.at(position);
+    return Value::tuple({change.name, change.indices, change.values});
   });
 }
 

@@ -38,8 +38,8 @@ keg_status keg_to_dlpack(const keg_value* tensor, DLManagedTensorVersioned** out
   return giving(out, error, [&] { return to_dlpack_versioned(tensor_of(tensor)); });
 }
 
-keg_status keg_get_tensor(const keg_value* tensor, const char** dtype, const int64_t** shape, size_t* rank,
-                          keg_error** error) {
+keg_status keg_tensor_info(const keg_value* tensor, const char** dtype, const int64_t** shape, size_t* rank,
+                           keg_error** error) {
   return guarded(error, [&] {
     const Tensor& found = tensor_of(tensor);
     if (dtype != nullptr) *dtype = tensor->keep_dtype_name();
@@ -54,6 +54,10 @@ keg_status keg_tensor_data(const keg_value* tensor, const void** data, size_t* s
     *present(data, "data") = found.data();
     *present(size, "size") = found.size();
   });
+}
+
+keg_status keg_tensor_clone(const keg_value* tensor, keg_value** out, keg_error** error) {
+  return giving_value(out, error, [&] { return tensor_of(tensor).clone(); });
 }
 
 keg_status keg_tensor_metadata(const keg_value* tensor, keg_value** out, keg_error** error) {

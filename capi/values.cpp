@@ -23,6 +23,7 @@ static_assert(static_cast<int>(Value::Kind::kNull) == KEG_NULL &&
               "a keg_kind is its Value::Kind");
 
 Key to_key(const keg_key& key) {
+  if (key.size != 0) present(key.text, "a key's text");
   return key.text != nullptr ? Key(std::string_view(key.text, key.size)) : Key(key.number);
 }
 
@@ -49,6 +50,15 @@ Path to_path(const keg_key* path, std::size_t depth) {
   Path keys;
   for (const keg_key& key : array(path, depth, "path")) keys.push_back(to_key(key));
   return keys;
+}
+
+Value to_lists(const Unmatched& unmatched) {
+  const auto names = [](const std::vector<Path>& paths) {
+    List joined;
+    for (const Path& path : paths) joined.emplace_back(to_string(path));
+    return joined;
+  };
+  return Map{{"missing", names(unmatched.missing)}, {"unused", names(unmatched.unused)}};
 }
 
 }  // namespace keg::capi

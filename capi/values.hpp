@@ -5,7 +5,7 @@
 #include <string>
 
 #include "boundary.hpp"
-#include "tensorkeg/value.hpp"
+#include "tensorkeg/archive.hpp"
 
 /// A place in a tree that handles share, so that walking it copies nothing. It is copied before a change.
 struct keg_value : keg::capi::Handle {
@@ -34,6 +34,7 @@ inline const Value& value_of(const keg_value* handle, const char* argument) {
 }
 
 [[nodiscard]] Path to_path(const keg_key* path, std::size_t depth);
+[[nodiscard]] Value to_lists(const Unmatched& unmatched);
 
 /// For a call whose result is a handle to the Value that `make` returns.
 template <class Make>

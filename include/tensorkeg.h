@@ -7,6 +7,7 @@
  * - Pass each handle that a call makes to keg_free, in any order. No call takes over a handle.
  * - A pointer into a handle is valid until that handle is changed or freed.
  * - Any number of threads may use a handle that is passed as const. Otherwise, one at a time.
+ * - Tensors' bytes are not guarded: while a call fills them, nothing else may use them.
  */
 #ifndef TENSORKEG_H
 #define TENSORKEG_H
@@ -32,11 +33,14 @@ typedef struct keg_archive keg_archive;
 typedef struct keg_message keg_message;
 typedef struct keg_checkpoints keg_checkpoints;
 typedef struct keg_follower keg_follower;
+typedef struct keg_changes keg_changes;
 
 /** The library's release, such as "0.1.0". */
 const char* keg_version(void);
 /** Frees a handle of any kind, or does nothing for null. */
 void keg_free(void* handle);
+/** Gives the system the pages of freed tensors, of which up to 2 GiB are kept for the next load. */
+void keg_free_kept_memory(void);
 
 /* Errors */
 
@@ -54,7 +58,7 @@ enum {
   KEG_BASE = 9,             /**< A delta's base is missing, wrong or changed. */
   KEG_IO = 10,              /**< The operating system or a store reported a failure. */
   KEG_CANCELLED = 11,       /**< The caller's callback asked to stop. */
-  KEG_OTHER = 12            /**< None of those. */
+  KEG_OTHER = 100           /**< None of those. */
 };
 
 /** Names the file, the tensor and the cause, as far as they are known. Never null. */
@@ -156,7 +160,7 @@ keg_status keg_equal(const keg_value* a, const keg_value* b, bool* out, keg_erro
 typedef int32_t keg_memory;
 enum {
   KEG_COPY = 0,           /**< The tensor gets memory of its own. */
-  KEG_BORROW = 1,         /**< The caller's memory must outlive each handle that holds the tensor. */
+  KEG_BORROW = 1,         /**< The caller's memory must outlive all that holds the tensor. */
   KEG_BORROW_WRITABLE = 2 /**< The same, and it can be read into. */
 };
 
@@ -170,10 +174,12 @@ keg_status keg_from_dlpack(struct DLManagedTensorVersioned* tensor, keg_value** 
 keg_status keg_to_dlpack(const keg_value* tensor, struct DLManagedTensorVersioned** out, keg_error** error);
 
 /** Each result may be null. It serves lazy tensors too. */
-keg_status keg_get_tensor(const keg_value* tensor, const char** dtype, const int64_t** shape, size_t* rank,
-                          keg_error** error);
+keg_status keg_tensor_info(const keg_value* tensor, const char** dtype, const int64_t** shape, size_t* rank,
+                           keg_error** error);
 /** The bytes of a tensor that is dense and in CPU memory. */
 keg_status keg_tensor_data(const keg_value* tensor, const void** data, size_t* size, keg_error** error);
+/** A dense copy of a tensor that is in CPU memory. */
+keg_status keg_tensor_clone(const keg_value* tensor, keg_value** out, keg_error** error);
 /** The text that a file records about a tensor, as a map of strings. */
 keg_status keg_tensor_metadata(const keg_value* tensor, keg_value** out, keg_error** error);
 /** The same view, with such a map in the place of its own. */
@@ -198,9 +204,10 @@ keg_status keg_save(const char* location, const keg_value* tree, const keg_optio
                     keg_error** error);
 /** Reads a whole tree, in any format, into new memory. */
 keg_status keg_load(const char* location, const keg_options* options, keg_value** out, keg_error** error);
-/** Fills the tensors of `destination` and replaces its other values, or changes nothing. */
+/** Checks the file, then fills the tensors of `destination` and replaces its other values. `unmatched`, which
+ *  may be null, gets the names that the option "strict" let pass, as the lists "missing" and "unused". */
 keg_status keg_load_into(const char* location, keg_value* destination, const keg_options* options,
-                         keg_error** error);
+                         keg_value** unmatched, keg_error** error);
 /** A file's contents, as a value of bytes. */
 keg_status keg_save_bytes(const keg_value* tree, const keg_options* options, keg_value** out,
                           keg_error** error);
@@ -262,8 +269,8 @@ keg_status keg_checkpoints_resume(keg_checkpoints* series, const keg_options* op
                                   keg_value** state, keg_value** passed_over, keg_error** error);
 /** The same, into `destination`, as by keg_load_into. */
 keg_status keg_checkpoints_resume_into(keg_checkpoints* series, keg_value* destination,
-                                       const keg_options* options, int64_t* step, keg_value** passed_over,
-                                       keg_error** error);
+                                       const keg_options* options, int64_t* step, keg_value** unmatched,
+                                       keg_value** passed_over, keg_error** error);
 /** KEG_NO_STEP loads the latest. */
 keg_status keg_checkpoints_load(keg_checkpoints* series, int64_t step, const keg_options* options,
                                 keg_value** out, keg_error** error);
@@ -279,13 +286,15 @@ keg_status keg_checkpoints_best(const keg_checkpoints* series, int64_t* out, keg
 /** `into` has the tensors to keep up to date. If it is null, only keg_follower_changes tells of a step. */
 keg_status keg_follower_new(const char* location, const keg_value* into, const keg_options* options,
                             keg_follower** out, keg_error** error);
-/** Fetches and checks the newest step, waiting that long for one. Gives KEG_NO_STEP if none came. Other
- * threads may read the tensors meanwhile. */
+/** Fetches and checks the newest step, waiting up to `milliseconds` for one. Gives KEG_NO_STEP if none came.
+ *  Other threads may read the tensors meanwhile. */
 keg_status keg_follower_prepare(keg_follower* follower, uint32_t milliseconds, int64_t* step,
                                 keg_error** error);
-/** What that step changes: a map from names to tuples of flat i64 indices and new values. */
-keg_status keg_follower_changes(keg_follower* follower, keg_value** out, keg_error** error);
-/** Puts it into the tensors, with no I/O. `step`, which may be null, gets the step that they now hold. */
+/** What that step changes, and in how many tensors. */
+keg_status keg_follower_changes(keg_follower* follower, keg_changes** out, size_t* count, keg_error** error);
+/** Makes one of them, in new memory: a tuple of the tensor's name, flat i64 indices and the new values. */
+keg_status keg_changes_at(const keg_changes* changes, size_t position, keg_value** out, keg_error** error);
+/** Puts the step into the tensors, with no I/O. `step`, which may be null, gets the one that they hold. */
 keg_status keg_follower_commit(keg_follower* follower, int64_t* step, keg_error** error);
 
 #pragma GCC visibility pop

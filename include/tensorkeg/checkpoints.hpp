@@ -114,7 +114,7 @@ class Checkpoints {
                    const std::optional<WriteOptions>& options = {});
   /// Faults in the memory for copies of such a state, so that the first saves block no longer than later
   /// ones.
-  void prepare(const Value& state);
+  void reserve(const Value& state);
   void wait();
   /// Waits, and returns the failure that the next call will throw, if any.
   [[nodiscard]] std::exception_ptr failure() const;

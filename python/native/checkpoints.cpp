@@ -94,7 +94,7 @@ class OpenSeries {
     call([&](Checkpoints& series) { series.save(step, state, metrics, options); });
   }
 
-  void prepare(nb::handle object, nb::handle given) {
+  void reserve(nb::handle object, nb::handle given) {
     Value state = List();
     if (nb::isinstance<ConvertedPieces>(object)) {
       for (const Piece& piece : nb::cast<ConvertedPieces&>(object).pieces)
@@ -102,7 +102,7 @@ class OpenSeries {
     } else {
       state = to_saved(object, name_, to_limits(given.attr("limits")), given);
     }
-    call([&](Checkpoints& series) { series.prepare(state); });
+    call([&](Checkpoints& series) { series.reserve(state); });
   }
 
   // The step, its state unless `restore` is given, and the errors of those that were passed over.
@@ -148,7 +148,7 @@ void bind_checkpoints(nb::module_& module) {
       .def(nb::init<const Location&, nb::handle, nb::handle, nb::handle, nb::object>(), "folder"_a,
            "policy"_a, "options"_a, "rank"_a, "all_gather"_a.none())
       .def("save", &OpenSeries::save, "step"_a, "obj"_a.none(), "metrics"_a, "options"_a)
-      .def("prepare", &OpenSeries::prepare, "obj"_a.none(), "options"_a)
+      .def("reserve", &OpenSeries::reserve, "obj"_a.none(), "options"_a)
       .def("resume", &OpenSeries::resume, "restore"_a.none(), "options"_a, "framework"_a.none(),
            "device"_a.none())
       .def("load", &OpenSeries::load, "step"_a.none(), "options"_a, "framework"_a.none(), "device"_a.none())

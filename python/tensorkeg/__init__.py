@@ -56,6 +56,6 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     # These import torch, so they wait for their first use.
-    if name not in ("dcp", "hf", "lightning"):
+    if name not in ("dcp", "distributed", "hf", "lightning"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

@@ -82,7 +82,7 @@ class Follower:
 
     def __init__(
         self,
-        series: _places.Path,
+        folder: _places.Path,
         into: Any = None,
         *,
         branch: str = "",
@@ -98,7 +98,7 @@ class Follower:
             raise make_error("invalid_argument", "branch is a str, and names are one or more")
         self._framework = framework
         self._lock = threading.Lock()
-        self._into, self._name = into, _places.name_of(series)
+        self._into, self._name = into, _places.name_of(folder)
         unseen = self._unseen = set(slices) if isinstance(slices, Mapping) else set()
 
         def choose(name: str, shape: tuple[int, ...]) -> list[tuple[int, int]]:
@@ -106,7 +106,7 @@ class Follower:
             return _ends(slices or {}, name, shape)
 
         folder, options = (
-            _places.folder_at(series, storage_options),
+            _places.folder_at(folder, storage_options),
             read_options({"threads": threads, "limits": limits}),
         )
         self._make: Callable[[Any], _native.Follower] = lambda state: _native.Follower(

@@ -198,11 +198,11 @@ class Checkpoints:
             native.save(number, self._converted(state, chosen), numbers, chosen)
             self._session.watch()
 
-    def prepare(self, state: Any) -> None:
+    def reserve(self, state: Any) -> None:
         """Faults in the memory for copies of such a state, so that the first saves are as quick as others."""
         options = self._write_options({})
         with self._session.use() as native:
-            native.prepare(self._converted(state, options), options)
+            native.reserve(self._converted(state, options), options)
 
     def wait(self) -> None:
         """Returns once the last save is committed, or raises its failure."""

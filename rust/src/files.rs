@@ -33,6 +33,12 @@ pub fn load_bytes<'a>(bytes: &[u8], options: &Options<'a>) -> Result<Value<'a>> 
     })
 }
 
+/// Gives the system the pages of dropped tensors, of which up to 2 GiB are kept for the next load.
+pub fn free_kept_memory() {
+    // SAFETY: no tensor has those pages.
+    unsafe { sys::keg_free_kept_memory() }
+}
+
 /// An open file, whose tensors are read when asked for.
 pub struct Archive<'a> {
     handle: Handle,

@@ -26,6 +26,7 @@
 //!     let weights = vec![1.0_f32];
 //!     state.set("weight", &Value::borrow_tensor(&weights, &[1]).unwrap()).unwrap();
 //! }
+//! state.kind();
 //! ```
 //!
 //! That goes for what is read with such a tensor as its base:
@@ -37,6 +38,7 @@
 //! let lazy = Archive::open("delta.keg", &options).unwrap().at(&[]).unwrap();
 //! drop(options);
 //! drop(weights);
+//! lazy.kind();
 //! ```
 //!
 //! And a follower's tensors cannot be looked at while it changes them:
@@ -62,9 +64,9 @@ mod tensor;
 mod value;
 
 pub use error::{Code, Error, Result};
-pub use files::{load, load_bytes, save, save_bytes, Archive};
+pub use files::{free_kept_memory, load, load_bytes, save, save_bytes, Archive};
 pub use message::Message;
 pub use options::Options;
-pub use series::{Checkpoints, Follower, Resumed};
+pub use series::{Change, Checkpoints, Follower, Resumed};
 pub use tensor::{Element, Slice, Targets};
 pub use value::{Key, Kind, Value};

@@ -106,6 +106,26 @@ impl Checkpoints {
     }
 }
 
+/// What a step changes in one tensor.
+#[derive(Debug)]
+pub struct Change {
+    /// The tensor's keys, joined with ".".
+    pub name: String,
+    /// Rising i64 places in the whole tensor, flattened.
+    pub indices: Value<'static>,
+    /// The new value at each.
+    pub values: Value<'static>,
+}
+
+impl Change {
+    fn at(changes: &Handle, position: usize) -> Result<Self> {
+        // SAFETY: the result has new memory.
+        let parts =
+            Value::made(|out, error| unsafe { sys::keg_changes_at(changes.0, position, out, error) })?;
+        Ok(Self { name: parts.get(0)?.as_str()?.into(), indices: parts.get(1)?, values: parts.get(2)? })
+    }
+}
+
 /// Keeps the caller's memory at the newest step of a series. After a failure, it is as it was.
 pub struct Follower<'a> {
     handle: Handle,
@@ -131,13 +151,16 @@ impl<'a> Follower<'a> {
             .map(some_step)
     }
 
-    /// What that step changes: a map from names to tuples of flat i64 indices and new values.
-    pub fn changes(&mut self) -> Result<Value<'static>> {
-        // SAFETY: the result has new memory.
-        Value::made(|out, error| unsafe { sys::keg_follower_changes(self.handle.0, out, error) })
+    /// What that step changes. Each tensor's change is made when it is asked for.
+    pub fn changes(&mut self) -> Result<impl Iterator<Item = Result<Change>> + '_> {
+        let mut count = 0;
+        // SAFETY: nothing else uses the handle.
+        let changes =
+            make(|out, error| unsafe { sys::keg_follower_changes(self.handle.0, out, &mut count, error) })?;
+        Ok((0..count).map(move |position| Change::at(&changes, position)))
     }
 
-    /// Puts it into the targets, with no I/O, and returns the step that they now hold.
+    /// Puts the step into the targets, with no I/O, and returns the step that they now hold.
     pub fn commit(&mut self) -> Result<Option<i64>> {
         // SAFETY: nothing that `values` gave is still borrowed.
         get(|out, error| unsafe { sys::keg_follower_commit(self.handle.0, out, error) }).map(some_step)

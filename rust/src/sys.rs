@@ -27,6 +27,7 @@ pub struct Buffer {
 
 extern "C" {
     pub fn keg_free(handle: *mut c_void);
+    pub fn keg_free_kept_memory();
     pub fn keg_error_message(error: *const c_void) -> *const c_char;
     pub fn keg_error_errno(error: *const c_void) -> c_int;
 
@@ -76,7 +77,7 @@ extern "C" {
         out: Out,
         error: Out,
     ) -> i32;
-    pub fn keg_get_tensor(
+    pub fn keg_tensor_info(
         tensor: *const c_void,
         dtype: *mut *const c_char,
         shape: *mut *const i64,
@@ -89,6 +90,7 @@ extern "C" {
         size: *mut usize,
         error: Out,
     ) -> i32;
+    pub fn keg_tensor_clone(tensor: *const c_void, out: Out, error: Out) -> i32;
     pub fn keg_tensor_metadata(tensor: *const c_void, out: Out, error: Out) -> i32;
     pub fn keg_tensor_with_metadata(
         tensor: *const c_void,
@@ -181,6 +183,7 @@ extern "C" {
         error: Out,
     ) -> i32;
     pub fn keg_follower_prepare(follower: *mut c_void, milliseconds: u32, step: *mut i64, error: Out) -> i32;
-    pub fn keg_follower_changes(follower: *mut c_void, out: Out, error: Out) -> i32;
+    pub fn keg_follower_changes(follower: *mut c_void, out: Out, count: *mut usize, error: Out) -> i32;
+    pub fn keg_changes_at(changes: *const c_void, position: usize, out: Out, error: Out) -> i32;
     pub fn keg_follower_commit(follower: *mut c_void, step: *mut i64, error: Out) -> i32;
 }

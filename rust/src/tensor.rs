@@ -86,7 +86,7 @@ impl<'a> Value<'a> {
         let mut text = null();
         // SAFETY: it only reads the handle.
         call(|error| unsafe {
-            sys::keg_get_tensor(self.handle.0, &mut text, null_mut(), null_mut(), error)
+            sys::keg_tensor_info(self.handle.0, &mut text, null_mut(), null_mut(), error)
         })?;
         // SAFETY: the name lasts as long as `self`.
         unsafe { name(text) }
@@ -97,7 +97,7 @@ impl<'a> Value<'a> {
         let mut sizes = null();
         // SAFETY: it only reads the handle.
         let rank = get(|out, error| unsafe {
-            sys::keg_get_tensor(self.handle.0, null_mut(), &mut sizes, out, error)
+            sys::keg_tensor_info(self.handle.0, null_mut(), &mut sizes, out, error)
         })?;
         // SAFETY: the sizes last as long as `self`.
         Ok(unsafe { slice(sizes, rank) })
@@ -134,6 +134,12 @@ impl<'a> Value<'a> {
         Self::made(|out, error| unsafe {
             sys::keg_tensor_slice(self.handle.0, slices.as_ptr(), slices.len(), out, error)
         })
+    }
+
+    /// A dense copy of a tensor that is in memory, such as a slice of some columns.
+    pub fn to_dense(&self) -> Result<Value<'static>> {
+        // SAFETY: the result is a copy.
+        Value::made(|out, error| unsafe { sys::keg_tensor_clone(self.handle.0, out, error) })
     }
 
     /// The text that a file records about a tensor, as a map of strings.

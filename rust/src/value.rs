@@ -27,6 +27,8 @@ pub enum Kind {
     Map,
     /// A foreign object as data: the name of its type, and its contents.
     Record,
+    /// A kind that a later release of the library has added.
+    Other,
 }
 
 /// A map's key, or a position in a list. `25` and `"25"` differ.
@@ -124,8 +126,8 @@ impl<'a> Value<'a> {
         use Kind::*;
         // SAFETY: it only reads the handle.
         let number = get(|out, error| unsafe { sys::keg_kind_of(self.handle.0, out, error) });
-        [Null, Bool, Int, Float, String, Bytes, Tensor, List, Tuple, Map, Record]
-            [number.expect("a value") as usize]
+        let known = [Null, Bool, Int, Float, String, Bytes, Tensor, List, Tuple, Map, Record];
+        known.get(number.expect("a value") as usize).copied().unwrap_or(Other)
     }
 
     /// A bool's value.

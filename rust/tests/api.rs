@@ -86,6 +86,10 @@ fn a_tensor_is_checked_against_its_type() -> Result<()> {
     assert_eq!(code(Value::tensor(&WEIGHTS, &[6])?.values::<i32>()), Code::Mismatch);
     assert!(Value::tensor::<f64>(&[], &[0, 3])?.values::<f64>()?.is_empty());
     let tensor = Value::tensor(&WEIGHTS, &[6])?;
+    let column = Value::tensor(&WEIGHTS, &[3, 2])?.slice(&[Slice::ALL, (0..1).into()])?;
+    assert_eq!(code(column.values::<f32>()), Code::InvalidArgument);
+    assert_eq!(column.to_dense()?.values::<f32>()?, [1.5, 3.5, 5.5]);
+    tensorkeg::free_kept_memory();
     let odd = Value::borrow_data("f32", &tensor.data()?[1..5], &[1])?;
     assert_eq!(code(odd.values::<f32>()), Code::InvalidArgument);
     assert_eq!(code(Options::new().with("mmap", "true")), Code::InvalidArgument);
@@ -169,7 +173,10 @@ fn a_follower_tracks_a_run_that_can_be_resumed() -> Result<()> {
         run.save(step, &state_of(&trained)?, &[("loss", loss)])?;
         assert_eq!(follower.prepare(Duration::from_secs(60))?, Some(step));
         if step > 0 {
-            assert_eq!(follower.changes()?.get("w")?.get(0)?.values::<i64>()?, [step]);
+            let changes = follower.changes()?.collect::<Result<Vec<_>>>()?;
+            assert_eq!((changes.len(), &*changes[0].name), (1, "w"));
+            assert_eq!(changes[0].indices.values::<i64>()?, [step]);
+            assert_eq!(changes[0].values.values::<f32>()?, [1.0]);
         }
         assert_eq!(follower.commit()?, Some(step));
         assert_eq!(follower.values::<f32>("w")?, trained);

@@ -12,7 +12,7 @@ namespace keg {
 
 struct Input::Impl {
   static const std::string& name(const Input& input) { return input.name_; }
-  static sets::File open(const Input& input);
+  [[gnu::visibility("hidden")]] static sets::File open(const Input& input);
 };
 
 struct Output::Impl {
@@ -21,9 +21,9 @@ struct Output::Impl {
   static const Location* location(const Output& output) { return std::get_if<Location>(&output.to_); }
   /// `tree` is what will be saved, if that is known. A local file is no wider open than `origins`, or than
   /// the files that the tree's lazy tensors read from.
-  static std::unique_ptr<io::Target> open(const Output& output, const WriteOptions& options,
-                                          const Value* tree = nullptr,
-                                          std::vector<io::Audience> origins = {});
+  [[gnu::visibility("hidden")]] static std::unique_ptr<io::Target> open(
+      const Output& output, const WriteOptions& options, const Value* tree = nullptr,
+      std::vector<io::Audience> origins = {});
 };
 
 namespace archive {

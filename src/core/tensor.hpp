@@ -48,11 +48,11 @@ struct Tensor::Impl {
 
   static const Impl& of(const Tensor& tensor) { return *tensor.impl_; }
   /// Checks the shape and strides, and sets `byte_size`. Throws kInvalidArgument or kLimit.
-  static Tensor make(Impl impl);
+  [[gnu::visibility("hidden")]] static Tensor make(Impl impl);
   /// The description, to change for this tensor alone. It is copied only if another tensor shares it.
-  static Impl& edit(Tensor& tensor);
+  [[gnu::visibility("hidden")]] static Impl& edit(Tensor& tensor);
   /// The same, but blank, for a caller that has checked what it fills in. The shape keeps its memory.
-  static Impl& renew(Tensor& tensor);
+  [[gnu::visibility("hidden")]] static Impl& renew(Tensor& tensor);
 };
 
 /// Makes a lazy tensor a view of CPU memory that has its values, densely unless `strides` are given.

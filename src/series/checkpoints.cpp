@@ -137,7 +137,7 @@ void Checkpoints::save_pieces(std::int64_t step, const std::vector<Piece>& piece
               [&] { return sets::shard_tree(pieces, impl_->folder.name()); });
 }
 
-void Checkpoints::prepare(const Value& state) {
+void Checkpoints::reserve(const Value& state) {
   const Impl::Turn turn(*impl_, Impl::kWrites);
   impl_->writer.prepare(series::Snapshot::size_for(state));
 }

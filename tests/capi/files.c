@@ -40,13 +40,20 @@ void test_files(void) {
   CHECK(mine[0] == 3.5F && mine[3] == 6.5F && mine[4] == 0);
 
   keg_value* live = state_at(0, mine, KEG_BORROW_WRITABLE);
-  OK(keg_load_into("a.keg", live, NULL, &error));
+  OK(keg_load_into("a.keg", live, NULL, NULL, &error));
   CHECK(mine[0] == 1.5F && mine[5] == 6.5F && int_of(at(live, "step")) == 12);
+
+  keg_value* other = map_of("v", floats(mine, 3, 2, KEG_BORROW_WRITABLE));
+  OK(keg_load_into("a.keg", other, option("strict", "false"), &found, &error));
+  OK(keg_child(at(keep(found), "missing"), 0, NULL, &part, &error));
+  CHECK(equal(keep(part), string("v")) && count_of(at(found, "unused")) > 0);
+  FAILS(KEG_INVALID_ARGUMENT, "no option \"mmap\"",
+        keg_open("a.keg", option("mmap", "true"), &archive, &error));
 
   damage("a.keg", weights, sizeof weights);
   mine[0] = -1;
   FAILS(KEG_CORRUPT, "a.keg: tensor \"w\"", keg_load("a.keg", NULL, &found, &error));
-  FAILS(KEG_CORRUPT, "crc32c", keg_load_into("a.keg", live, NULL, &error));
+  FAILS(KEG_CORRUPT, "crc32c", keg_load_into("a.keg", live, NULL, NULL, &error));
   CHECK(found == NULL && mine[0] == -1);
   FAILS(KEG_NOT_FOUND, "b.keg", keg_load("b.keg", NULL, &found, &error));
   CHECK(keg_error_errno(error) == ENOENT && keg_load("b.keg", NULL, &found, NULL) == KEG_NOT_FOUND);
@@ -64,6 +71,7 @@ void test_options(void) {
       {"compresion", "auto", "keg_save: it has no option \"compresion\" here, only atomic, base"},
       {"verify", "false", "no option \"verify\""},
       {"compression", "lz4", "one of \"none\", \"auto\", \"zstd\""},
+      {"base", "step1.keg", "not a path"},
       {"durable", "0", "\"true\" or \"false\""},
       {"threads", "-1", "whole number"},
       {"threads", "2x", "whole number"},

@@ -39,26 +39,28 @@ static void refuse_as_value(void* bad, const char* words) {
   REFUSED(keg_equal(bad, map, &truth, &error));
   REFUSED(keg_equal(map, bad, &truth, &error));
   REFUSED(keg_to_dlpack(bad, &dlpack, &error));
-  REFUSED(keg_get_tensor(bad, &text, NULL, NULL, &error));
+  REFUSED(keg_tensor_info(bad, &text, NULL, NULL, &error));
   REFUSED(keg_tensor_data(bad, &data, &size, &error));
+  REFUSED(keg_tensor_clone(bad, &out, &error));
   REFUSED(keg_tensor_metadata(bad, &out, &error));
   REFUSED(keg_tensor_with_metadata(bad, map, &out, &error));
   REFUSED(keg_tensor_with_metadata(tensor, bad, &out, &error));
   REFUSED(keg_tensor_slice(bad, NULL, 0, &out, &error));
   REFUSED(keg_save("a.keg", bad, NULL, &error));
-  REFUSED(keg_load_into("a.keg", bad, NULL, &error));
+  REFUSED(keg_load_into("a.keg", bad, NULL, NULL, &error));
   REFUSED(keg_save_bytes(bad, NULL, &out, &error));
   REFUSED(keg_read(bad, NULL, &out, &error));
   REFUSED(keg_read_into(bad, map, NULL, &error));
   REFUSED(keg_read_into(map, bad, NULL, &error));
   REFUSED(keg_message_new(bad, NULL, &no_message, &error));
   REFUSED(keg_checkpoints_save(run, 1, bad, NULL, &error));
-  REFUSED(keg_checkpoints_resume_into(run, bad, NULL, &number, NULL, &error));
+  REFUSED(keg_checkpoints_resume_into(run, bad, NULL, &number, NULL, NULL, &error));
 }
 
 static void refuse_as_any_other(void* bad, const char* words) {
   keg_value* map = new_of(KEG_MAP);
   const keg_buffer* buffers;
+  keg_changes* changes;
   REFUSED(keg_options_set(bad, "threads", "1", &error));
   REFUSED(keg_options_set_value(bad, "base", map, &error));
   REFUSED(keg_options_set_callbacks(bad, NULL, NULL, NULL, &error));
@@ -71,13 +73,14 @@ static void refuse_as_any_other(void* bad, const char* words) {
   REFUSED(keg_checkpoints_wait(bad, &error));
   REFUSED(keg_checkpoints_close(bad, &error));
   REFUSED(keg_checkpoints_resume(bad, NULL, &number, &out, NULL, &error));
-  REFUSED(keg_checkpoints_resume_into(bad, map, NULL, &number, NULL, &error));
+  REFUSED(keg_checkpoints_resume_into(bad, map, NULL, &number, NULL, NULL, &error));
   REFUSED(keg_checkpoints_load(bad, 1, NULL, &out, &error));
   REFUSED(keg_checkpoints_rewind(bad, 1, &error));
   REFUSED(keg_checkpoints_steps(bad, &out, &error));
   REFUSED(keg_checkpoints_best(bad, &number, &error));
   REFUSED(keg_follower_prepare(bad, 0, &number, &error));
-  REFUSED(keg_follower_changes(bad, &out, &error));
+  REFUSED(keg_follower_changes(bad, &changes, &size, &error));
+  REFUSED(keg_changes_at(bad, 0, &out, &error));
   REFUSED(keg_follower_commit(bad, NULL, &error));
   CHECK(strcmp(keg_error_message(bad), "") == 0 && keg_error_errno(bad) == 0);
 }
@@ -94,6 +97,7 @@ static void refuse_null_pointers(void) {
   REFUSED(keg_new_record(NULL, integer(1), &out, &error));
   REFUSED(keg_get_string(string(""), NULL, NULL, &error));
   REFUSED(keg_at(integer(1), NULL, 1, &out, &error));
+  REFUSED(keg_at(integer(1), &(keg_key){NULL, 1, 0}, 1, &out, &error));
   REFUSED(keg_new_tensor(NULL, NULL, 0, "", 1, KEG_COPY, &out, &error));
   REFUSED(keg_new_tensor("u8", NULL, 1, "", 1, KEG_COPY, &out, &error));
   REFUSED(keg_new_tensor("u8", NULL, 0, NULL, 1, KEG_COPY, &out, &error));
@@ -133,4 +137,5 @@ void test_misuse(void) {
   FAILS(KEG_LIMIT, "out of memory", keg_new_string("", SIZE_MAX, &out, &error));
   CHECK(out == NULL && keg_version()[0] != '\0');
   keg_free(NULL);
+  keg_free_kept_memory();
 }

@@ -39,7 +39,7 @@ void test_checkpoints(void) {
   damage(files.gl_pathv[files.gl_pathc - 1], data, sizeof data);
   globfree(&files);
   run = series_with(NULL);
-  OK(keg_checkpoints_resume_into(run, live, NULL, &step, &passed_over, &error));
+  OK(keg_checkpoints_resume_into(run, live, NULL, &step, NULL, &passed_over, &error));
   CHECK(step == 3 && data[0] == 3 && count_of(keep(passed_over)) == 1);
   OK(keg_checkpoints_rewind(run, 2, &error));
   OK(keg_checkpoints_resume(run, NULL, &step, &state, &passed_over, &error));
@@ -65,10 +65,14 @@ void test_follower(void) {
     OK(keg_follower_prepare(follower, 60000, &step, &error));
     CHECK(step == i && served[100 + i] == 0);
     if (i > 0) {
-      keg_value *changes, *indices;
+      keg_changes* changes;
+      keg_value *change, *indices;
+      size_t count;
       const int64_t place = 100 + i;
-      OK(keg_follower_changes(follower, &changes, &error));
-      OK(keg_child(at(keep(changes), "w"), 0, NULL, &indices, &error));
+      OK(keg_follower_changes(follower, &changes, &count, &error));
+      FAILS(KEG_NOT_FOUND, "no number 1", keg_changes_at(keep(changes), count, &change, &error));
+      OK(keg_changes_at(changes, 0, &change, &error));
+      OK(keg_child(keep(change), 1, NULL, &indices, &error));
       CHECK(holds(keep(indices), &place, sizeof place));
     }
     OK(keg_follower_commit(follower, &step, &error));

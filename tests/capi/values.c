@@ -81,13 +81,15 @@ void test_tensors(void) {
   size_t rank;
   const keg_slice last = {-1, INT64_MAX, 1}, backwards = {INT64_MAX, INT64_MIN, -1};
   OK(keg_tensor_slice(borrowed, &last, 1, &made, &error));
-  OK(keg_get_tensor(keep(made), &dtype, &shape, &rank, &error));
+  OK(keg_tensor_info(keep(made), &dtype, &shape, &rank, &error));
   CHECK(strcmp(dtype, "f32") == 0 && rank == 2 && shape[0] == 1 && shape[1] == 2 && holds(made, data + 4, 8));
   float reversed[] = {4, 5, 2, 3, 9, 1};
   OK(keg_tensor_slice(borrowed, &backwards, 1, &made, &error));
   CHECK(equal(keep(made), floats(reversed, 3, 2, KEG_BORROW)));
   const void* bytes;
   FAILS(KEG_INVALID_ARGUMENT, "dense", keg_tensor_data(made, &bytes, &rank, &error));
+  OK(keg_tensor_clone(made, &made, &error));
+  CHECK(holds(keep(made), reversed, sizeof reversed));
 
   const int64_t six = 6, none = 0, negative = -1;
   FAILS(KEG_INVALID_ARGUMENT, "24", keg_new_tensor("f32", &six, 1, data, 20, KEG_COPY, &made, &error));

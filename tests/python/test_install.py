@@ -66,7 +66,7 @@ def run(*command, cwd, **options):
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     run("cmake", "--install", BUILD, "--prefix", "prefix", cwd=folder)
-    (app,) = samples("docs/cpp.md", "cmake")
+    app = samples("docs/install.md", "cmake")[0]
     (with_mpi,) = samples("docs/distributed.md", "cmake")
     (folder / "CMakeLists.txt").write_text(f"{app}add_executable(trainer trainer.cpp)\n{with_mpi}")
     (folder / "main.cpp").write_text(program_to_run())

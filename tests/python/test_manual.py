@@ -31,7 +31,7 @@ MESSAGES = "docs/messages.md"
 # and the fourth in test_plugins.py.
 NOT_ALONE = {"docs/gpu.md", "docs/distributed.md", MESSAGES, "docs/trainers.md"}
 # These build and test the project, so CI, test_install.py and test_wheel.py are runs of them.
-BUILDING = ("./dev ", "cmake ", "pip ", "build/")
+BUILDING = ("./dev ", "cmake ", "pip ", "build/", "cc ", "c++ ")
 
 
 @pytest.fixture(scope="module")

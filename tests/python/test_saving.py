@@ -283,13 +283,13 @@ def test_snapshot_memory_can_be_faulted_in_ahead(through, path):
         resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20
         run = tensorkeg.Checkpoints(sys.argv[1] + "-run", full_every=2, durable=False)
         before = resident()
-        run.prepare(state) if sys.argv[2] == "Checkpoints" else tensorkeg.reserve_snapshot_memory(state)
+        run.reserve(state) if sys.argv[2] == "Checkpoints" else tensorkeg.reserve_snapshot_memory(state)
         ready = resident()
         for step in (1, 2):
             state["w"] += 1
             if sys.argv[2] == "Checkpoints":
                 run.save(step, state)
-                run.prepare(state)
+                run.reserve(state)
                 assert (run.load(step)["w"] == 1 + step).all()
             else:
                 tensorkeg.save_async(state, sys.argv[1], durable=False).result()

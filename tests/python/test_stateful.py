@@ -575,7 +575,7 @@ class Machine(RuleBasedStateMachine):
     @rule(which=picks)
     def manage_memory(self, which):
         """Neither may touch an array that lives, or a step that the next delta needs."""
-        self.run.prepare(self.pick(which).real) if which % 2 else tensorkeg.free_kept_memory()
+        self.run.reserve(self.pick(which).real) if which % 2 else tensorkeg.free_kept_memory()
 
     @rule()
     def fork(self):
