@@ -345,7 +345,8 @@ std::vector<std::size_t> first_tied(std::span<const Tensor* const> tensors) {
   return first;
 }
 
-bool operator==(const Tensor& a, const Tensor& b) {
+// The pragma in the header does not reach a friend.
+[[gnu::visibility("default")]] bool operator==(const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
   const Tensor left = a.is_dense() ? a : a.clone();
   const Tensor right = b.is_dense() ? b : b.clone();

@@ -186,7 +186,8 @@ const Value& Value::at(const Path& path) const& {
   fail(Code::kNotFound, "the {} has nothing at {}", to_string(kind()), describe(path));
 }
 
-bool operator==(const Value& a, const Value& b) {
+// The pragma in the header does not reach a friend.
+[[gnu::visibility("default")]] bool operator==(const Value& a, const Value& b) {
   if (a.data_.index() != b.data_.index()) return false;
   switch (a.kind()) {
     case Kind::kNull:
