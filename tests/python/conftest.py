@@ -1,6 +1,7 @@
 """Points the tests, and the processes they start, at the package and the command in build/release."""
 
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -25,6 +26,8 @@ os.environ["PATH"] += os.pathsep + str(
     Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "tensorkeg/minio/bin")
 )
 servers.keep_aws_on_loopback()
+# A shell starts a background job with Ctrl-C ignored, which the processes of the tests would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
