@@ -1,5 +1,6 @@
 #include "options.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -140,7 +141,7 @@ Limits to_limits(nb::handle limits) {
 bool check_signals() {
   thread_local std::int64_t last = 0;
   // Python runs its handlers on the main thread only.
-  if (!is_due(last) || ::gettid() != ::getpid()) return false;
+  if (!is_due(last) || ::syscall(SYS_gettid) != ::getpid()) return false;
   const GilHeld gil;
   run_signal_handlers();
   return false;

@@ -1,6 +1,5 @@
 #include "io/memory.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "core/sizes.hpp"
 #include "io/fork.hpp"
 #include "io/kept_pages.hpp"
+#include "io/mman.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>

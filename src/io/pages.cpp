@@ -1,13 +1,12 @@
 #include "io/pages.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <ctime>
 
 #include "core/bytes.hpp"
 #include "core/sizes.hpp"
 #include "core/text.hpp"
+#include "io/mman.hpp"
 #include "tensorkeg/io.hpp"
 
 namespace keg::io {

@@ -1,6 +1,7 @@
 #include "store/s3/signature.hpp"
 
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
 
 #include <array>
 
