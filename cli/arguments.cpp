@@ -1,8 +1,6 @@
 #include "cli/arguments.hpp"
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
+#include <CLI/CLI.hpp>
 
 #include "cli/terminal.hpp"
 #include "tensorkeg/archive.hpp"
