@@ -152,7 +152,8 @@ class Exchange {
     set(CURLOPT_USERAGENT, "tensorkeg");
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_BUFFERSIZE, 512L << 10);
-    set(CURLOPT_UPLOAD_BUFFERSIZE, 256L << 10);
+    // Only speed depends on it, and libcurl before 7.62 refuses it.
+    curl().curl_easy_setopt(easy(), CURLOPT_UPLOAD_BUFFERSIZE, 256L << 10);
     set(
         CURLOPT_SOCKOPTFUNCTION, +[](void*, curl_socket_t fd, curlsocktype) {
           // Megabytes that wait in the kernel for a slow link would look like a stall.
@@ -230,7 +231,10 @@ class Exchange {
       if (Clock::now() - last_moved_ > patience)
         throw TryAgain(subject_.message(fmt::format("nothing has moved for {} s", patience.count())),
                        ETIMEDOUT);
-      curl().curl_multi_poll(multi, nullptr, 0, kWaitMilliseconds, nullptr);
+      // curl_multi_poll needs libcurl 7.66. This call returns at once if it has no descriptor, as while a
+      // name is resolved, so it gets one that is never ready.
+      curl_waitfd never{.fd = CURL_SOCKET_BAD, .events = CURL_WAIT_POLLIN, .revents = 0};
+      curl().curl_multi_wait(multi, &never, 1, kWaitMilliseconds, nullptr);
     }
     int left = 0;
     const CURLMsg* end = curl().curl_multi_info_read(multi, &left);

@@ -13,12 +13,14 @@ namespace keg::web {
 
 class SharedLibrary {
  protected:
-  explicit SharedLibrary(const char* name);
+  /// `remedy` ends each error.
+  SharedLibrary(const char* name, const char* remedy);
   /// Looks in the libraries that it needs, too.
   [[nodiscard]] void* find(const char* symbol) const;
 
  private:
   const char* name_;
+  const char* remedy_;
   void* handle_;
 };
 
@@ -38,8 +40,8 @@ struct Curl : SharedLibrary {
   KEG_FUNCTION(curl_multi_info_read);
   KEG_FUNCTION(curl_multi_init);
   KEG_FUNCTION(curl_multi_perform);
-  KEG_FUNCTION(curl_multi_poll);
   KEG_FUNCTION(curl_multi_remove_handle);
+  KEG_FUNCTION(curl_multi_wait);
   KEG_FUNCTION(curl_slist_append);
   KEG_FUNCTION(curl_slist_free_all);
   KEG_FUNCTION(EVP_EncodeBlock);
@@ -50,7 +52,7 @@ struct Curl : SharedLibrary {
 const Curl& curl();
 
 struct Expat : SharedLibrary {
-  Expat() : SharedLibrary("libexpat.so.1") {}
+  Expat();
   KEG_FUNCTION(XML_Parse);
   KEG_FUNCTION(XML_ParserCreate);
   KEG_FUNCTION(XML_ParserFree);
