@@ -1,7 +1,6 @@
-"""The wheel works in a clean environment, away from the checkout."""
+"""What `pip install .` builds works away from the checkout. tools/dist checks the manylinux wheels."""
 
 import os
-import re
 import subprocess
 import sys
 import venv
@@ -11,7 +10,7 @@ import pytest
 pytestmark = [pytest.mark.not_under_asan, pytest.mark.needs_real_sizes]
 
 
-def test_the_wheel_carries_all_that_it_needs(root, tmp_path):
+def test_the_wheel_works_in_a_new_environment(root, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     # CMake's own choice, where Python's would be g++.
     environment.setdefault("CXX", "c++")
@@ -34,16 +33,11 @@ def test_the_wheel_carries_all_that_it_needs(root, tmp_path):
         "ml_dtypes",
         "numpy",
         "tensorkeg",
+        "tqdm",
     }
     assert (site / "tensorkeg" / "py.typed").exists()
-    script = (
-        "import numpy, tensorkeg; tensorkeg.save({'weight': numpy.ones(9999)}, 'a.keg', compression='zstd')"
-    )
-    run(home / "bin" / "python", "-c", script)
-    assert "weight" in run(home / "bin" / "keg", "ls", "a.keg")
+    run(home / "bin" / "python", root / "tools" / "dist" / "smoke.py", tmp_path)
+    assert "weight" in run(home / "bin" / "keg", "ls", "zstd.keg")
 
-    for program in (*site.glob("tensorkeg/_native*.so"), site / "tensorkeg" / "bin" / "keg"):
-        found = re.findall(r"(\S+)\.so\S* => (\S+)", run("ldd", program))
-        from_system = {name for name, place in found if not place.startswith(str(site))}
-        assert "libisal" in dict(found)
-        assert from_system <= {"libc", "libm", "libgcc_s", "libstdc++", "libz"}
+    (extension,) = site.glob("tensorkeg/_native*.so")
+    assert run("nm", "--dynamic", "--defined-only", "--just-symbols", extension).split() == ["PyInit__native"]
