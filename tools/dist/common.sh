@@ -2,7 +2,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-# One wheel for each. The stable ABI cannot shrink a bytes object, so dumps() would copy its whole result.
+# One wheel for each. The stable ABI cannot shrink a bytes object, so dumps() would copy what it compressed.
 pythons=(3.10 3.11 3.12 3.13 3.14 3.15)
 platform=manylinux_2_28_x86_64
 
