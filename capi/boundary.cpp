@@ -3,6 +3,7 @@
 #include <memory>
 #include <new>
 
+#include "core/once.hpp"
 #include "tensorkeg/memory.hpp"
 
 struct keg_error : keg::capi::Handle {
@@ -23,8 +24,7 @@ static_assert(static_cast<int>(Code::kInvalidArgument) + 1 == KEG_INVALID_ARGUME
 
 // Its message is short enough to need no memory.
 keg_error* no_memory() {
-  static keg_error error("out of memory");
-  return &error;
+  return &once([] { return keg_error("out of memory"); });
 }
 
 std::pair<keg_status, std::unique_ptr<keg_error>> describe_exception(const std::string& function) {

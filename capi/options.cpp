@@ -6,6 +6,7 @@
 #include <charconv>
 #include <limits>
 
+#include "core/once.hpp"
 #include "tensorkeg/s3.hpp"
 #include "values.hpp"
 
@@ -71,8 +72,7 @@ void parse(const Value& given, std::vector<std::pair<std::string, std::string>>&
 }
 
 const keg_options& or_none(const keg_options* options) {
-  static const keg_options none;
-  return options != nullptr ? checked(options, "options") : none;
+  return options != nullptr ? checked(options, "options") : once([] { return keg_options(); });
 }
 
 }  // namespace

@@ -6,10 +6,12 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "core/once.hpp"
+
 namespace keg {
 
 Sizes& sizes() {
-  static Sizes chosen = [] {
+  return once([] {
     const std::uint64_t page = ::getpagesize();
     const char* asked = std::getenv("TENSORKEG_TEST_SIZES");
     const std::uint64_t kept = std::min<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) / 16 * page, 1ULL << 31);
@@ -26,8 +28,7 @@ Sizes& sizes() {
                  .least_direct_read = 32 << 10,
                  .spool = 8 << 10,
                  .whole_message = 256};
-  }();
-  return chosen;
+  });
 }
 
 }  // namespace keg

@@ -1,9 +1,11 @@
 #include "core/tensor.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 
+#include "core/once.hpp"
 #include "core/strided.hpp"
 #include "core/text.hpp"
 #include "tensorkeg/elements.hpp"
@@ -67,11 +69,13 @@ Shape dense_strides(const Shape& shape) {
 }
 
 std::shared_ptr<const Attributes> share_attributes(Attributes attributes) {
-  static const Attributes kCommon[] = {{.framework = Framework::kTorch},
-                                       {.framework = Framework::kNumpy},
-                                       {.framework = Framework::kTorch, .requires_grad = true}};
-  const auto* found = std::ranges::find(kCommon, attributes);
-  if (found != std::end(kCommon)) return {std::shared_ptr<const Attributes>(), found};
+  const auto& common = once([] {
+    return std::array<Attributes, 3>{{{.framework = Framework::kTorch},
+                                      {.framework = Framework::kNumpy},
+                                      {.framework = Framework::kTorch, .requires_grad = true}}};
+  });
+  const auto* found = std::ranges::find(common, attributes);
+  if (found != common.end()) return {std::shared_ptr<const Attributes>(), found};
   return std::make_shared<const Attributes>(std::move(attributes));
 }
 
@@ -133,8 +137,8 @@ Tensor with_attributes_of(const Tensor& original, Tensor memory) {
 
 Tensor::Tensor() {
   // Not counted, so that making one costs no atomic operation.
-  static const Impl kEmpty{.shape = {0}};
-  impl_ = std::shared_ptr<const Impl>(std::shared_ptr<const Impl>(), &kEmpty);
+  const Impl& empty = once([] { return Impl{.shape = {0}}; });
+  impl_ = std::shared_ptr<const Impl>(std::shared_ptr<const Impl>(), &empty);
 }
 
 Tensor Tensor::empty(DType dtype, Shape shape) {
@@ -191,8 +195,7 @@ bool Tensor::is_writable() const noexcept { return impl_->writable; }
 std::byte* Tensor::data() const noexcept { return impl_->data; }
 
 const Attributes& Tensor::attributes() const& noexcept {
-  static const Attributes kDefaults;
-  return impl_->attributes ? *impl_->attributes : kDefaults;
+  return impl_->attributes ? *impl_->attributes : once([] { return Attributes(); });
 }
 
 std::uint64_t Tensor::element_count() const noexcept {

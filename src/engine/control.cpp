@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/cancel.hpp"
+#include "core/once.hpp"
 #include "core/text.hpp"
 #include "io/cores.hpp"
 #include "tensorkeg/tasks.hpp"
@@ -38,8 +39,7 @@ int Control::threads(std::size_t tasks, int most, bool waits) const {
 }
 
 void Control::forbid_cancelling() {
-  static const CancelCallback never;
-  cancelled_ = &never;
+  cancelled_ = &once([] { return CancelCallback(); });
 }
 
 void Control::report() {

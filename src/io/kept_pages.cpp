@@ -6,6 +6,7 @@
 #include <list>
 
 #include "core/bytes.hpp"
+#include "core/once.hpp"
 #include "core/sizes.hpp"
 #include "io/fork.hpp"
 #include "tensorkeg/memory.hpp"
@@ -16,11 +17,8 @@ namespace {
 // Each change to a mapping that others may take is made under the lock.
 class PageStock {
  public:
-  // It is never destroyed, since tensors may be dropped while the process ends.
   static PageStock& of_process() {
-    alignas(PageStock) static std::byte room[sizeof(PageStock)];
-    static auto* const stock = new (room) PageStock;
-    return *stock;
+    return once([] { return PageStock(); });
   }
 
   void keep(const std::shared_ptr<Pages>& pages, std::uint64_t begin, std::uint64_t end) {

@@ -11,6 +11,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "core/once.hpp"
 #include "core/text.hpp"
 
 namespace keg::io {
@@ -91,14 +92,12 @@ struct Held::Registry {
 };
 
 Held::Registry& Held::registry() {
-  // Never destroyed, since tensors may outlive static objects.
-  static Registry* const instance = [] {
+  return *once([] {
     auto* made = new Registry;
     const auto after_fork = [] { registry().mutex.unlock(); };
     ::pthread_atfork([] { registry().before_fork(); }, after_fork, after_fork);
     return made;
-  }();
-  return *instance;
+  });
 }
 
 Held::Held(std::shared_ptr<SharedMemory> memory) : memory_(std::move(memory)) {

@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <system_error>
 
+#include "core/once.hpp"
 #include "core/text.hpp"
 
 namespace keg::io {
@@ -76,9 +77,7 @@ int System::renameat(int folder, const char* from, const char* to) {
 int System::unlinkat(int folder, const char* path) { return ::unlinkat(folder, path, 0); }
 
 System& system() {
-  // Never destroyed, since a static Archive may close its file at exit.
-  static auto* const real = new System;
-  return replacement_system != nullptr ? *replacement_system : *real;
+  return replacement_system != nullptr ? *replacement_system : once([] { return System(); });
 }
 
 void set_system(System* replacement) { replacement_system = replacement; }

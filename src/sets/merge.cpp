@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/bytes.hpp"
+#include "core/once.hpp"
 #include "core/strided.hpp"
 #include "core/tensor.hpp"
 #include "engine/derived.hpp"
@@ -63,10 +64,11 @@ engine::Derivation joining(const Group& group) {
 // the tensor's own. Trying one random f takes linear time, and is fooled less than once in 2^55.
 bool covers_once(const Group& group) {
   constexpr std::uint64_t kPrime = (std::uint64_t{1} << 61) - 1;
-  static const std::uint64_t kSeed = std::uint64_t{std::random_device()()} << 32 | std::random_device()();
-  const auto f = [](std::uint64_t axis, std::uint64_t at) {
-    std::uint64_t bits = kSeed;
-    for (const std::uint64_t word : {axis, at, kSeed}) {
+  const std::uint64_t seed =
+      once([] { return std::uint64_t{std::random_device()()} << 32 | std::random_device()(); });
+  const auto f = [seed](std::uint64_t axis, std::uint64_t at) {
+    std::uint64_t bits = seed;
+    for (const std::uint64_t word : {axis, at, seed}) {
       bits = (bits ^ word) * 0xd6e8feb86659fd93;
       bits ^= bits >> 32;
     }

@@ -1,6 +1,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 
+#include "core/once.hpp"
 #include "io/folder.hpp"
 #include "store/access.hpp"
 
@@ -81,10 +82,8 @@ class LocalStore final : public Store {
 
 }  // namespace
 
-// It is never destroyed, so that a save can run while the process ends.
 const std::shared_ptr<Store>& Location::local_store() {
-  static const auto* const store = new std::shared_ptr<Store>(std::make_shared<LocalStore>());
-  return *store;
+  return once([] { return std::shared_ptr<Store>(std::make_shared<LocalStore>()); });
 }
 
 }  // namespace keg

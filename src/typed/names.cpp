@@ -6,6 +6,7 @@
 #include "tensorkeg/serial/taking.hpp"
 
 // Finding stored names among those of a type.
+
 namespace keg::serial {
 namespace {
 
@@ -61,8 +62,7 @@ std::size_t Taking::find_name(const std::string& name, const NameTable& table, c
 }
 
 std::uint32_t Taking::stored_version(const Map& map, std::uint32_t oldest, std::uint32_t newest) {
-  static const Key kKey(kVersionKey);
-  const Value* stored = map.find(kKey);
+  const Value* stored = map.find(kVersionKey);
   if (stored != nullptr && (stored->kind() != Value::Kind::kInt || stored->is_big_int()))
     mismatch(fmt::format("{} is not a version number", quote(kVersionKey)));
   const std::int64_t version = stored == nullptr ? 1 : stored->as_int();

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/once.hpp"
 #include "core/tensor.hpp"
 #include "core/text.hpp"
 #include "core/tree.hpp"
@@ -149,8 +150,7 @@ void Taking::explain_failure() const {
 }
 
 const ReadOptions& default_read_options() {
-  static const ReadOptions kDefaults;
-  return kDefaults;
+  return once([] { return ReadOptions(); });
 }
 
 void fail_at(const Path& path, const Error& error) {

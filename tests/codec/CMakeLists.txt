@@ -8,7 +8,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_BUILD_TYPE STREQUAL "Relea
   set(codec ${PROJECT_SOURCE_DIR}/src/codec)
   file(GLOB headers ${codec}/*.hpp ${codec}/kernels/*.hpp samples.hpp)
   set(sources ${CMAKE_CURRENT_SOURCE_DIR}/compare_kernels.cpp ${codec}/floats.cpp ${codec}/plan.cpp
-    ${codec}/marks.cpp ${codec}/overwrite.cpp ${codec}/steps.cpp
+    ${codec}/marks.cpp ${codec}/overwrite.cpp ${codec}/steps.cpp ${PROJECT_SOURCE_DIR}/src/core/once.cpp
     ${codec}/plane.cpp ${codec}/kernels/kernels.cpp ${codec}/kernels/neon.cpp ${codec}/kernels/scalar.cpp)
   add_custom_command(OUTPUT compare_kernels_arm DEPENDS ${sources} ${headers}
     COMMAND aarch64-linux-gnu-g++ -std=c++20 -O2 -Wall -Wextra -static -I${PROJECT_SOURCE_DIR}/include

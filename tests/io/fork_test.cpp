@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "core/once.hpp"
 #include "engine/derived.hpp"
 #include "io/reader.hpp"
 #include "io/shared_memory.hpp"
@@ -13,6 +14,24 @@
 
 namespace keg::test {
 namespace {
+
+TEST(Fork, AChildMakesAgainWhatAThreadOfItsParentWasMaking) {
+  const auto get = [](const std::function<int()>& make) { return once([&] { return make(); }); };
+  EXPECT_THROW(get([]() -> int { throw std::runtime_error("the first try"); }), std::runtime_error);
+  std::promise<void> inside;
+  std::promise<void> forked;
+  std::future<int> maker = std::async(std::launch::async, get, [&] {
+    inside.set_value();
+    forked.get_future().wait();
+    return 1;
+  });
+  inside.get_future().wait();
+  EXPECT_TRUE(child_succeeds(start_child([&] { return get([] { return 2; }) == 2; })));
+  std::future<int> waiter = std::async(std::launch::async, get, [] { return 3; });
+  forked.set_value();
+  EXPECT_EQ(maker.get(), 1);
+  EXPECT_EQ(waiter.get(), 1);
+}
 
 TEST(Fork, AMutexLetsOneThreadIn) {
   io::Mutex mutex;

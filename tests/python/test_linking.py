@@ -62,6 +62,11 @@ def test_it_exports_all_that_the_command_the_package_and_the_examples_use():
     assert used - exported == set()
 
 
+def test_the_library_has_no_local_static_that_a_forked_child_could_wait_for():
+    listing = run("nm", "--print-file-name", "--undefined-only", BUILD / "libtensorkeg.a")
+    assert [line for line in listing.splitlines() if "__cxa_guard_acquire" in line] == []
+
+
 def test_pkg_config_serves_c_and_cpp():
     for line in samples("docs/install.md", "sh")[-1].splitlines():
         run("sh", "-c", f"{line} && ./a.out")

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/once.hpp"
 #include "tensorkeg/error.hpp"
 
 namespace keg::codec {
@@ -42,14 +43,11 @@ const Kernels& choose() {
 }  // namespace
 
 std::span<const Kernels* const> usable_kernels() {
-  // Never destroyed: a background save may still be coding while the process exits.
-  static const auto* const usable = new std::vector(detect());
-  return *usable;
+  return once([] { return detect(); });
 }
 
 const Kernels& chosen_kernels() {
-  static const Kernels& chosen = choose();
-  return chosen;
+  return *once([] { return &choose(); });
 }
 
 }  // namespace keg::codec

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/once.hpp"
 #include "core/text.hpp"
 #include "device/cuda/library.hpp"
 
@@ -232,9 +233,7 @@ class CudaDriver final : public Driver {
 
 Driver& driver(Device wanted) {
   try {
-    // Never destroyed: tensors may outlive static objects, and NVIDIA's driver may have shut down by then.
-    static auto* const instance = new CudaDriver;
-    return *instance;
+    return once([] { return CudaDriver(); });
   } catch (const Error& error) {
     fail_missing(wanted, error.what());
   }

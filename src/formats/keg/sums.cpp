@@ -4,6 +4,7 @@
 #include <immintrin.h>
 
 #include "codec/kernels/kernels.hpp"
+#include "core/once.hpp"
 #include "tensorkeg/serial/crc32c.hpp"
 #endif
 
@@ -76,9 +77,9 @@ template <std::size_t kBytes>
 #undef KEG_FOLDING
 
 bool can_fold() {
-  static const bool kCan =
-      __builtin_cpu_supports("vpclmulqdq") && &codec::chosen_kernels() == &codec::kAvx512Kernels;
-  return kCan;
+  return once([] {
+    return __builtin_cpu_supports("vpclmulqdq") && &codec::chosen_kernels() == &codec::kAvx512Kernels;
+  });
 }
 
 }  // namespace

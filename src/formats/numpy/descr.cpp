@@ -109,15 +109,15 @@ std::optional<std::uint64_t> size_of(const Value& descr) {
 }  // namespace
 
 std::optional<Element> element_of(const Value& descr) {
-  static const auto kPlain = std::make_shared<const Attributes>(Attributes{.framework = Framework::kNumpy});
+  const auto plain = share_attributes({.framework = Framework::kNumpy});
   const bool is_code = descr.kind() == Kind::kString;
   if (const Row* row = is_code ? row_of(descr.as_string()) : nullptr) {
-    return Element{row->id, descr.as_string().starts_with('>'), kPlain};
+    return Element{row->id, descr.as_string().starts_with('>'), plain};
   }
   const auto size = descr.kind() != Kind::kTuple ? size_of(descr) : std::nullopt;
   if (size.value_or(0) == 0) return {};
   const DType dtype = DType::opaque(static_cast<std::uint32_t>(*size));
-  if (is_code && without_order(descr.as_string()).starts_with('V')) return Element{dtype, false, kPlain};
+  if (is_code && without_order(descr.as_string()).starts_with('V')) return Element{dtype, false, plain};
   return Element{dtype, false,
                  std::make_shared<const Attributes>(
                      Attributes{.framework = Framework::kNumpy,

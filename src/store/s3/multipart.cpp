@@ -1,12 +1,13 @@
 #include "store/s3/multipart.hpp"
 
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <random>
 #include <utility>
 
 #include "core/cancel.hpp"
+#include "core/once.hpp"
 #include "core/retry.hpp"
 #include "core/text.hpp"
 #include "store/s3/signature.hpp"
@@ -72,7 +73,7 @@ struct Multipart::Leftover {
         std::chrono::ceil<std::chrono::seconds>(std::chrono::steady_clock::now() - *strays_since);
     const std::time_t earliest =
         web::curl().curl_getdate(listing.header("date").c_str(), nullptr) - age.count() - 1;
-    const std::string since = fmt::format("{:%Y-%m-%dT%H:%M:%S}", fmt::gmtime(earliest));
+    const std::string since = utc_text("%Y-%m-%dT%H:%M:%S", earliest);
     const std::vector<std::string> keys = uploads->all("Upload/Key");
     const std::vector<std::string> ids = uploads->all("Upload/UploadId");
     const std::vector<std::string> times = uploads->all("Upload/Initiated");
@@ -109,7 +110,7 @@ struct Multipart::Leftover {
 
   static void with_list(const std::function<void(std::vector<Leftover>&)>& use) {
     static io::Mutex mutex;
-    static auto* const list = new std::vector<Leftover>;
+    auto* const list = &once([] { return std::vector<Leftover>(); });
     const std::lock_guard lock(mutex);
     if (mutex.was_abandoned()) std::construct_at(list);
     use(*list);

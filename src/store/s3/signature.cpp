@@ -1,6 +1,5 @@
 #include "store/s3/signature.hpp"
 
-#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <array>
@@ -32,7 +31,7 @@ std::string hex_of(const Digest& digest) { return fmt::format("{:02x}", fmt::joi
 
 void sign(web::Request& request, const S3Credentials& keys, const std::string& region) {
   constexpr const char* kPayload = "UNSIGNED-PAYLOAD";
-  const std::string time = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(std::time(nullptr)));
+  const std::string time = utc_text("%Y%m%dT%H%M%SZ", std::time(nullptr));
   const web::Url url = web::split_url(request.url);
   web::Headers& headers = request.headers;
   headers["host"] = url.host;
@@ -65,6 +64,12 @@ std::string checksum_text(std::uint32_t crc) {
   unsigned char text[9];
   web::curl().EVP_EncodeBlock(text, reinterpret_cast<const unsigned char*>(&big_endian), sizeof big_endian);
   return reinterpret_cast<const char*>(text);
+}
+
+std::string utc_text(const char* format, std::time_t time) {
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), format, ::gmtime_r(&time, &parts))};
 }
 
 }  // namespace keg::s3

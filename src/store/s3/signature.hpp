@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ctime>
+
 #include "store/web/http.hpp"
 #include "tensorkeg/s3.hpp"
 
@@ -11,5 +13,8 @@ void sign(web::Request& request, const S3Credentials& keys, const std::string& r
 
 /// As the header x-amz-checksum-crc32c spells it.
 std::string checksum_text(std::uint32_t crc);
+
+/// As `strftime` gives it.
+std::string utc_text(const char* format, std::time_t time);
 
 }  // namespace keg::s3

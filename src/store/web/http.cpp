@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "core/cancel.hpp"
+#include "core/once.hpp"
 #include "core/retry.hpp"
 #include "core/text.hpp"
 #include "io/fork.hpp"
@@ -35,10 +36,8 @@ struct Connection {
 
 class Pool {
  public:
-  // It is never destroyed, since a save may run while the process ends.
   static Pool& instance() {
-    static auto* const pool = new Pool;
-    return *pool;
+    return once([] { return Pool(); });
   }
 
   Connection take() {

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "core/once.hpp"
 #include "core/text.hpp"
 
 namespace keg::web {
@@ -28,8 +29,7 @@ Curl::Curl()
 }
 
 const Curl& curl() {
-  static const Curl library;
-  return library;
+  return once([] { return Curl(); });
 }
 
 Expat::Expat()
@@ -37,8 +37,7 @@ Expat::Expat()
                     "Install expat: the package is libexpat1 on Debian and Ubuntu, and expat on RHEL") {}
 
 const Expat& expat() {
-  static const Expat library;
-  return library;
+  return once([] { return Expat(); });
 }
 
 }  // namespace keg::web
