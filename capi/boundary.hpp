@@ -34,7 +34,8 @@ T* present(T* pointer, const char* argument) {
 
 template <class T>
 T& checked(T* handle, const char* argument) {
-  const char* type = static_cast<const Handle*>(static_cast<const void*>(present(handle, argument)))->type;
+  const void* any = present(handle, argument);
+  const char* type = static_cast<const Handle*>(any)->type;
   if (type != T::kType) throw Misuse{std::string(argument) + " is a " + type + ", and must be a " + T::kType};
   return *handle;
 }

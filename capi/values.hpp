@@ -40,7 +40,7 @@ inline const Value& value_of(const keg_value* handle, const char* argument) {
 template <class Make>
 keg_status giving_value(keg_value** out, keg_error** error, Make make,
                         const char* function = __builtin_FUNCTION()) noexcept {
-  return giving(out, error, [&] { return new keg_value(Value(make())); }, function);
+  return giving(out, error, [&] { return std::make_unique<keg_value>(Value(make())).release(); }, function);
 }
 
 }  // namespace keg::capi

@@ -105,12 +105,12 @@ class Follower:
             unseen.discard(name)
             return _ends(slices or {}, name, shape)
 
-        folder, options = (
+        series, options = (
             _places.folder_at(folder, storage_options),
             read_options({"threads": threads, "limits": limits}),
         )
         self._make: Callable[[Any], _native.Follower] = lambda state: _native.Follower(
-            folder, state, branch, chosen, None if slices is None else choose, options
+            series, state, branch, chosen, None if slices is None else choose, options
         )
         self._bind(with_state_dicts(into))
         self._step: int | None = None
