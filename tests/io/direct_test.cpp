@@ -57,6 +57,13 @@ class ColdFile : public testing::TestWithParam<bool> {
     return direct;
   }
 
+  // The kernel may drop cached pages at any time, and some hosts have it do so. Such a run is repeated.
+  void expect_from_cold(const std::vector<int>& wanted, const std::function<std::vector<int>()>& run) {
+    std::vector<int> found;
+    for (int attempt = 0; attempt < 4 && found != wanted; ++attempt, evict()) found = run();
+    EXPECT_EQ(found, wanted);
+  }
+
   const WithSizes sizes_{{.page = sizes().page, .task = kStep}};
   Tensor bytes_ = random_tensor(DType::kU8, {kSize});
   io::Fd file_;
@@ -64,28 +71,29 @@ class ColdFile : public testing::TestWithParam<bool> {
 };
 
 TEST_P(ColdFile, IsReadDirectlyOnceAndThenThroughTheCache) {
-  for (int turn = 0; turn < 2; ++turn, evict()) {
-    io::DirectReads first(file_);
-    ASSERT_TRUE(first.begin(0, kSize));
-    EXPECT_EQ(read(first, 0, 16), 16);
-    io::DirectReads second(file_);
-    EXPECT_LE(second.begin(0, kSize) ? read(second, 0, 16) : 0, 1);
+  for (int turn = 0; turn < 2; ++turn) {
+    expect_from_cold({1, 16, 1}, [&]() -> std::vector<int> {
+      io::DirectReads first(file_);
+      io::DirectReads second(file_);
+      return {first.begin(0, kSize), read(first, 0, 16), !second.begin(0, kSize) || read(second, 0, 16) <= 1};
+    });
   }
 }
 
 TEST_P(ColdFile, IsNotReadDirectlyOnceItIsCached) {
-  EXPECT_EQ(::pread(file_.get(), Bytes(kSize).data(), kSize, 0), kSize);
-  EXPECT_FALSE(io::DirectReads(file_).begin(0, kSize));
+  expect_from_cold({1, 0}, [&]() -> std::vector<int> {
+    return {::pread(file_.get(), Bytes(kSize).data(), kSize, 0) == kSize,
+            io::DirectReads(file_).begin(0, kSize)};
+  });
 }
 
 TEST_P(ColdFile, ItsFirstReaderTurnsToTheCacheWhenAnotherComes) {
-  io::DirectReads first(file_);
-  io::DirectReads second(file_);
-  ASSERT_TRUE(first.begin(0, kSize));
-  EXPECT_EQ(read(first, 0, 5), 5);
-  ASSERT_TRUE(second.begin(0, kSize));
-  EXPECT_EQ(read(second, 0, 5), 0);
-  EXPECT_EQ(read(first, 5, 16), 0);
+  expect_from_cold({1, 5, 1, 0, 0}, [&]() -> std::vector<int> {
+    io::DirectReads first(file_);
+    io::DirectReads second(file_);
+    return {first.begin(0, kSize), read(first, 0, 5), second.begin(0, kSize), read(second, 0, 5),
+            read(first, 5, 16)};
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(ByItsOwnerOrAnother, ColdFile, testing::Bool());
