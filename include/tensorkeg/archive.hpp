@@ -12,8 +12,8 @@
 #include "tensorkeg/options.hpp"
 #include "tensorkeg/value.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// Writes a tree. A path holds all of the old file or all of the new one, whenever the save is stopped.
 ///
@@ -173,5 +173,5 @@ struct Storage {
 /// The names that the `format` options take.
 [[nodiscard]] std::vector<std::string_view> format_names();
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -5,9 +5,9 @@
 
 #include "tensorkeg/archive.hpp"
 
+#pragma GCC visibility push(default)
 // Saving while the program goes on.
 namespace keg {
-#pragma GCC visibility push(default)
 
 /// Copies the tree, and any base in memory, and saves the copy on another thread. Saves are written in the
 /// order of their calls. If two are unfinished, a third waits for the first.
@@ -47,5 +47,5 @@ class QueuedSave {
   std::unique_ptr<Impl> impl_;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -2,8 +2,8 @@
 
 #include "tensorkeg/tensor.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// A floating or quantised tensor as f64, f32, bf16, f16, f8_e4m3fn, f8_e5m2 or the "fnuz" form of either,
 /// with the bits that torch and ggml give. A lazy tensor stays lazy, and is cast as it is read.
@@ -14,5 +14,5 @@ namespace keg {
 ///            kMismatch, which for a lazy tensor is thrown on reading.
 [[nodiscard]] Tensor cast(const Tensor& tensor, DType dtype);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

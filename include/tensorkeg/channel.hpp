@@ -13,11 +13,11 @@
 #include "tensorkeg/message.hpp"
 #include "tensorkeg/typed_message.hpp"
 
+#pragma GCC visibility push(default)
 // Messages over TCP and Unix sockets. Nothing here authenticates or encrypts.
 //
 // An address is "HOST:PORT", "[IPV6]:PORT", ":PORT" for loopback, or "unix:PATH".
 namespace keg {
-#pragma GCC visibility push(default)
 
 struct ChannelOptions {
   /// A call fails if it still has to wait this long after it began. Empty: no limit.
@@ -134,5 +134,5 @@ class Listener {
   std::unique_ptr<Impl> impl_;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -11,9 +11,9 @@
 #include "tensorkeg/archive.hpp"
 #include "tensorkeg/sharded.hpp"
 
+#pragma GCC visibility push(default)
 // The checkpoints of one run, as a series of steps in a folder. docs/checkpoints.md is their manual.
 namespace keg {
-#pragma GCC visibility push(default)
 
 using Metrics = std::map<std::string, double>;
 
@@ -153,5 +153,5 @@ class Checkpoints {
   std::unique_ptr<Impl> impl_;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

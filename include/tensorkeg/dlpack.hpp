@@ -8,6 +8,7 @@
 // A dlpack.h from before 1.0 lacks it. The pointer can still be passed on to a library that has a newer one.
 struct DLManagedTensorVersioned;
 
+#pragma GCC visibility push(default)
 // Tensors to and from any library that speaks DLPack, with no copy. Page-locked host memory counts as the
 // CPU's. A type with several lanes gains a last dimension of that size.
 //
@@ -15,7 +16,6 @@ struct DLManagedTensorVersioned;
 // goes out in that form if its rows are whole bytes, and pairs that lie next to each other come in as such
 // rows.
 namespace keg {
-#pragma GCC visibility push(default)
 
 /// Ownership: the tensor calls the deleter when its last copy is gone. If this throws, `managed` stays the
 ///            caller's.
@@ -35,5 +35,5 @@ namespace keg {
 /// The same as version 1.1, with the flag for a tensor that is read-only.
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -9,8 +9,8 @@
 
 #include "tensorkeg/toolchain.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// The type of a tensor's elements. Written as `DType::kF32`, `DType::of<float>()` or `DType::opaque(12)`.
 class DType {
@@ -85,5 +85,5 @@ class DType {
   std::uint32_t opaque_bytes_;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

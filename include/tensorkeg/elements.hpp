@@ -8,9 +8,9 @@
 
 #include "tensorkeg/tensor.hpp"
 
+#pragma GCC visibility push(default)
 // For bindings and tools, which get at single elements: NumPy's subscripts, and packed bits.
 namespace keg {
-#pragma GCC visibility push(default)
 
 struct Ellipsis {};
 struct NewAxis {};
@@ -60,5 +60,5 @@ void for_each_pattern(unsigned bits, const std::byte* data, std::size_t first, s
 /// The inverse, for under 8 bits: puts the low bits of each of `patterns` end to end.
 void pack_patterns(unsigned bits, std::span<const std::byte> patterns, std::byte* out);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -6,8 +6,8 @@
 
 #include "tensorkeg/toolchain.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// The kind of a failure. Later releases may add kinds.
 enum class Code {
@@ -43,5 +43,5 @@ class Error : public std::runtime_error {
 /// Returns `text` fit for a terminal or a log: control characters and invalid UTF-8 become escapes.
 [[nodiscard]] std::string printable(std::string_view text);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -11,9 +11,9 @@
 #include "tensorkeg/options.hpp"
 #include "tensorkeg/store.hpp"
 
+#pragma GCC visibility push(default)
 // Keeping a server's weights at the newest step of a series. docs/weight-sync.md is the manual.
 namespace keg {
-#pragma GCC visibility push(default)
 
 /// Tensors are known by their keys joined with ".". Other values are not followed.
 struct FollowOptions {
@@ -96,5 +96,5 @@ class Mirror {
   bool is_behind_ = false;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

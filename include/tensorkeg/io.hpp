@@ -12,8 +12,8 @@
 
 #include "tensorkeg/store.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// An open file descriptor, used from its current position. It stays the caller's to close.
 struct Descriptor {
@@ -93,5 +93,5 @@ class Output {
 /// filling it.
 void prefer_huge_pages(std::span<std::byte> memory);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

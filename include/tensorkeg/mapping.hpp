@@ -7,10 +7,10 @@
 #include "tensorkeg/options.hpp"
 #include "tensorkeg/value.hpp"
 
+#pragma GCC visibility push(default)
 // For runtimes that must not copy their weights. Both calls take lazy tensors, from `Archive::tree` or
 // `Archive::at`, and throw kInvalidArgument for any other.
 namespace keg {
-#pragma GCC visibility push(default)
 
 /// Returns `tree` with each tensor, or slice of one, mapped as by the option `mmap`, but never copied. For an
 /// input in memory they are views of it. Of the options, `verify`, `threads` and the callbacks apply.
@@ -35,5 +35,5 @@ struct Extent {
 /// Throws: Error, with kUnsupported, the tensor and the cause, if the input does not hold them in one piece.
 [[nodiscard]] Extent extent_of(const Tensor& tensor);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -2,8 +2,8 @@
 
 #include "tensorkeg/toolchain.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// Gives the system the pages of dropped tensors that are kept for the next load: at most a sixteenth of the
 /// machine's memory, and 2 GiB. The kernel takes them by itself when it needs them, but counts them as
@@ -12,5 +12,5 @@ namespace keg {
 /// Threads: any number may call it.
 void free_kept_memory();
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

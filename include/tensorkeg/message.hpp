@@ -12,9 +12,9 @@
 #include "tensorkeg/options.hpp"
 #include "tensorkeg/value.hpp"
 
+#pragma GCC visibility push(default)
 // Trees as bytes for any transport. For a struct, see typed_message.hpp.
 namespace keg {
-#pragma GCC visibility push(default)
 
 /// A tree encoded as a header, and buffers that point at its tensors. End to end they are a .keg file.
 ///
@@ -88,5 +88,5 @@ void send_blocks(const Message& message, const std::function<void(std::span<cons
 [[nodiscard]] Value receive_blocks(const std::function<void(std::span<std::byte>)>& receive,
                                    const ReceiveOptions& options = {}, const std::string& name = "<message>");
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -11,8 +11,8 @@
 #include "tensorkeg/limits.hpp"
 #include "tensorkeg/value.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// Told how many of a call's tensor bytes are done. It runs on the calling thread only. `total` can grow when
 /// the work needs a second pass.
@@ -121,5 +121,5 @@ struct WriteOptions {
 /// The bytes in "5GB", "1.5 GiB" or "4096". KB, MB, GB and TB are powers of 1000. Throws kInvalidArgument.
 [[nodiscard]] std::uint64_t parse_size(std::string_view text);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -10,8 +10,8 @@
 
 #include "tensorkeg/abi.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// A map key or a position in a list: a string or an integer. `25` and `"25"` differ.
 class Key {
@@ -52,5 +52,5 @@ class Path : public std::vector<Key> {
 /// The keys joined with ".": the name that the path gets in a flat format. Two paths can give one name.
 [[nodiscard]] std::string to_string(const Path& path);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -7,8 +7,8 @@
 
 #include "tensorkeg/store.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 struct S3Credentials {
   std::string access_key_id{};
@@ -37,5 +37,5 @@ struct S3Options {
 /// `url` is s3://bucket/key, with the key as it is and not escaped. Nothing is sent yet.
 [[nodiscard]] Location s3_location(std::string_view url, S3Options options = {});
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

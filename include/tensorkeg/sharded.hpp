@@ -9,12 +9,12 @@
 #include "tensorkeg/store.hpp"
 #include "tensorkeg/value.hpp"
 
+#pragma GCC visibility push(default)
 // A checkpoint that many processes write into one folder. `open` and `load` take that folder as one tree.
 //
 // Each process calls `save_shard`, and one then calls `publish_shards` with all the names. Until that
 // returns, the folder holds its previous checkpoint, if any. Of saves that overlap, the last to publish wins.
 namespace keg {
-#pragma GCC visibility push(default)
 
 /// A value of the checkpoint's tree, or a box cut out of one of its tensors.
 struct Piece {
@@ -69,5 +69,5 @@ struct Latest {
 ///         that says nothing about a checkpoint, such as a disk's or a limit's.
 [[nodiscard]] Latest latest_checkpoint(const Location& folder, const ReadOptions& options = {});
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

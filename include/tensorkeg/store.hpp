@@ -13,9 +13,9 @@
 #include "tensorkeg/abi.hpp"
 #include "tensorkeg/error.hpp"
 
+#pragma GCC visibility push(default)
 // Where files are kept. docs/storage.md describes the stores that are built in.
 namespace keg {
-#pragma GCC visibility push(default)
 
 /// For a Source, or a Store's `open`, `list` or `remove`, to throw when the same call may succeed later. The
 /// library repeats the call, and in the end throws the exception nested in this one, or else a plain Error.
@@ -141,5 +141,5 @@ class Location {
   std::string name_;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -5,8 +5,8 @@
 
 #include "tensorkeg/toolchain.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// Runs tasks 0 to `count` - 1 on up to `threads` threads, starting them in order, as the library does its
 /// own. It is for going through slices of lazy tensors. `worker` is below `threads`, and 0 on the calling
@@ -19,5 +19,5 @@ void run_tasks(std::size_t count, int threads, const std::function<void(std::siz
 /// cancelled or has failed. Let what it throws pass.
 void check_cancelled();
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

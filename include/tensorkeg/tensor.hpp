@@ -12,8 +12,8 @@
 #include "tensorkeg/abi.hpp"
 #include "tensorkeg/dtype.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// Sizes, or strides in elements, outermost dimension first. A tensor has at most 64 dimensions.
 using Shape = std::vector<std::int64_t>;
@@ -186,8 +186,8 @@ struct Tied {
 /// "cpu", "cuda:0"
 [[nodiscard]] std::string to_string(Device device);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop
 
 /// Like any span, it converts to other spans even as a temporary.
 template <class T>

@@ -10,10 +10,10 @@
 #include "tensorkeg/io.hpp"
 #include "tensorkeg/options.hpp"
 
+#pragma GCC visibility push(default)
 /// TFRS records one at a time, on a pipe, socket or stream that stays open. For a whole file, use `load` and
 /// `save`.
 namespace keg::tfrs {
-#pragma GCC visibility push(default)
 
 /// The rest of a record's META is in the tensor's attributes, as after `load`.
 struct Record {
@@ -81,5 +81,5 @@ class Writer {
   std::unique_ptr<Impl> impl_;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg::tfrs
+#pragma GCC visibility pop

@@ -8,10 +8,10 @@
 
 #include "tensorkeg/serial/tensor.hpp"
 
+#pragma GCC visibility push(default)
 /// What a peer of ToRSh needs beside `encode`, `encoded_size` and `decode` with `wire::Oxicode`, which serve
 /// its messages and its SerializableTensor. The calls share no state, and throw Error.
 namespace keg::torsh {
-#pragma GCC visibility push(default)
 
 /// The longest message that ToRSh's receivers accept.
 inline constexpr std::uint32_t kMaxMessageBytes = 100 << 20;
@@ -35,5 +35,5 @@ inline constexpr std::uint32_t kMaxMessageBytes = 100 << 20;
 [[nodiscard]] std::optional<std::span<const std::byte>> take_frame(
     std::span<const std::byte>& received, std::uint32_t max_bytes = kMaxMessageBytes);
 
-#pragma GCC visibility pop
 }  // namespace keg::torsh
+#pragma GCC visibility pop

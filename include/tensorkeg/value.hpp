@@ -14,8 +14,8 @@
 #include "tensorkeg/path.hpp"
 #include "tensorkeg/tensor.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 class Value;
 struct Entry;
@@ -197,5 +197,5 @@ struct Record {
 /// Calls `visit`, in order, for each value under `root` that has no children, empty containers included.
 void for_each_leaf(const Value& root, const std::function<void(const Path&, const Value&)>& visit);
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

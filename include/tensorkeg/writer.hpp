@@ -7,8 +7,8 @@
 #include "tensorkeg/options.hpp"
 #include "tensorkeg/value.hpp"
 
-namespace keg {
 #pragma GCC visibility push(default)
+namespace keg {
 
 /// Writes a .keg file piece by piece, front to back, within `WriteOptions::memory_budget`.
 ///
@@ -36,5 +36,5 @@ class Writer {
   std::unique_ptr<Impl> impl_;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -48,9 +48,14 @@ def test_the_golden_files_hold_the_specimen(files):
     assert (before ^ after).tolist() == [int(i % 100 == 0) for i in range(5000)]
 
 
-def test_the_golden_files_use_every_node_dtype_and_codec(files):
+def test_the_golden_files_use_every_node_dtype_and_codec(files, root):
+    path = root / "tests/golden/keg/v1/q2_0.keg"
+    apart = reference.File(path.read_bytes())
+    name, elements, size = reference.DTYPES[106]
+    assert apart.tree == (name, (2, elements), counting(2 * size, 106))
+    assert tensorkeg.load(path, framework="numpy").tobytes() == apart.tree.data
     assert files["plain"].tags == set(range(14))
-    assert files["plain"].dtypes == {0, *reference.DTYPES}
+    assert files["plain"].dtypes | apart.dtypes == {0, *reference.DTYPES}
     assert files["compressed"].codecs | files["delta"].codecs == {0, 1, 2, 16, 17}
     assert files["delta"].features == ["same", "xor"]
 

@@ -8,8 +8,8 @@
 #include "tensorkeg/direct/index.hpp"
 #include "tensorkeg/options.hpp"
 
-namespace keg::direct {
 #pragma GCC visibility push(default)
+namespace keg::direct {
 
 /// Reads a message. Each call takes the next value only if it is of that kind.
 class In {
@@ -166,5 +166,5 @@ class In {
   std::uint32_t set_at_ = 0;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg::direct
+#pragma GCC visibility pop

@@ -9,8 +9,8 @@
 #include "tensorkeg/direct/index.hpp"
 #include "tensorkeg/options.hpp"
 
-namespace keg::direct {
 #pragma GCC visibility push(default)
+namespace keg::direct {
 
 /// Writes a message, which refers to the numbers that it is given.
 class Out {
@@ -156,5 +156,5 @@ class Out {
   std::uint32_t set_at_ = 0;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg::direct
+#pragma GCC visibility pop

@@ -11,10 +11,10 @@
 #include "tensorkeg/direct/out.hpp"
 #include "tensorkeg/serial/value.hpp"
 
+#pragma GCC visibility push(default)
 /// The usual members of a struct on the short way, in the form that `serial::Builder` gives them. Reading
 /// expects exactly that form, and leaves any other to `serial::Taker`.
 namespace keg::direct {
-#pragma GCC visibility push(default)
 
 using serial::Item;
 using serial::Kind;
@@ -262,5 +262,5 @@ void decode_tree(std::span<const std::byte> message, const Destination& destinat
                  const ReadOptions& options);
 void encode_tree(Bytes& message, const Value& tree, const WriteOptions& options);
 
-#pragma GCC visibility pop
 }  // namespace keg::direct
+#pragma GCC visibility pop

@@ -10,8 +10,8 @@
 #include "tensorkeg/archive.hpp"
 #include "tensorkeg/serial/tree.hpp"
 
-namespace keg::serial {
 #pragma GCC visibility push(default)
+namespace keg::serial {
 
 /// One pass of filling a typed value from a tree: all of it that does not depend on the type. Tensors that
 /// are still in a file are gathered, and read together by `flush`, so what they go into must not move before
@@ -108,5 +108,5 @@ using TakeCallback = std::function<void(Taking&, const Value&)>;
 void load_new(const Input& input, const ReadOptions& options, const TakeCallback& take);
 Unmatched load_over(const Input& input, const ReadOptions& options, const TakeCallback& take);
 
-#pragma GCC visibility pop
 }  // namespace keg::serial
+#pragma GCC visibility pop

@@ -10,13 +10,13 @@
 #include "tensorkeg/serial.hpp"
 #include "tensorkeg/tensor.hpp"
 
+#pragma GCC visibility push(default)
 /// Makes `keg::Tensor` a typed value: a tensor blob in Tvm, a SerializableTensor in Oxicode, and a tensor
 /// with its attributes in Native. Unlike serial.hpp, it needs the library.
 ///
 /// A tensor to encode must be in CPU memory, and is copied first unless it is dense. A decoded one owns its
 /// bytes.
 namespace keg {
-#pragma GCC visibility push(default)
 namespace serial {
 
 /// All of a tensor but its bytes.
@@ -137,5 +137,5 @@ struct Serializer<Tensor> {
   static constexpr bool kIs = std::is_same_v<typename Cursor::Wire, W>;
 };
 
-#pragma GCC visibility pop
 }  // namespace keg
+#pragma GCC visibility pop

@@ -9,9 +9,9 @@
 #include "tensorkeg/serial/tensor.hpp"
 #include "tensorkeg/value.hpp"
 
+#pragma GCC visibility push(default)
 /// What a typed value's form in a tree depends on. Both directions use it.
 namespace keg::serial {
-#pragma GCC visibility push(default)
 
 template <class T>
 concept TreePart = std::same_as<T, Value> || std::same_as<T, Tensor>;
@@ -106,5 +106,5 @@ std::string to_string(Unit unit);
 /// Throws `error` again, with the path before its message.
 [[noreturn]] void fail_at(const Path& path, const Error& error);
 
-#pragma GCC visibility pop
 }  // namespace keg::serial
+#pragma GCC visibility pop
