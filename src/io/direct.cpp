@@ -77,6 +77,9 @@ bool DirectReads::begin(std::uint64_t offset, std::uint64_t size) {
   is_on_ = static_cast<bool>(direct_);
   end_ = offset + size;
   pages_found_ = 0;
+  const long before = blocks_read();
+  leave_page(((offset + std::random_device()() % size) / page | 1) * page);
+  is_counted_ = blocks_read() != before;
   return true;
 }
 
@@ -84,7 +87,13 @@ bool DirectReads::was_read(std::uint64_t offset, std::uint64_t size) {
   const std::uint64_t step = sizes().task;
   const std::uint64_t at = round_up(offset, step);
   if (at >= offset + size) return false;
-  if (!is_cached(at)) return leave_page(at), false;
+  const long before = blocks_read();
+  if (!is_cached(at)) {
+    // If this starts no read, another reader's is on its way. Readers in step would never see it arrive.
+    leave_page(at);
+    if (blocks_read() != before) is_counted_ = true;
+    if (blocks_read() != before || !is_counted_) return false;
+  }
   if (++pages_found_ >= kPagesOfCompany && is_on_.exchange(false)) {
     const std::uint64_t end = std::min<std::uint64_t>(end_, at + kMostPagesAhead * step);
     for (std::uint64_t ahead = at; ahead < end; ahead += step) leave_page(ahead);

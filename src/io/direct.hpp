@@ -38,6 +38,8 @@ class DirectReads {
   bool asks_mincore_ = false;
   std::atomic<std::uint64_t> end_{0};
   std::atomic<bool> is_on_{false};
+  // Whether the kernel is known to count this file's reads for the thread that starts them.
+  std::atomic<bool> is_counted_{false};
   std::atomic<int> pages_found_{0};
 };
 

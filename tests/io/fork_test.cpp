@@ -15,7 +15,7 @@
 namespace keg::test {
 namespace {
 
-TEST(Fork, AChildMakesAgainWhatAThreadOfItsParentWasMaking) {
+void fork_while_making() {
   const auto get = [](const std::function<int()>& make) { return once([&] { return make(); }); };
   EXPECT_THROW(get([]() -> int { throw std::runtime_error("the first try"); }), std::runtime_error);
   std::promise<void> inside;
@@ -31,6 +31,11 @@ TEST(Fork, AChildMakesAgainWhatAThreadOfItsParentWasMaking) {
   forked.set_value();
   EXPECT_EQ(maker.get(), 1);
   EXPECT_EQ(waiter.get(), 1);
+}
+
+TEST(Fork, AChildMakesAgainWhatAThreadOfItsParentWasMaking) {
+  // In a process of its own, since each makes the object only once.
+  EXPECT_TRUE(child_succeeds(start_child([] { return fork_while_making(), !HasFailure(); })));
 }
 
 TEST(Fork, AMutexLetsOneThreadIn) {
